@@ -9,22 +9,16 @@ import pandas as pd
 
 from companion.censoring.limits import Limit, Limits
 from companion.censoring.powell import Powell, StandardForm, minimise
-from companion.core import parallel
+from companion.core import errors, parallel
 from companion.core.arrays import Array, Codes, take_rows
 from companion.core.bootstrap import bootstrap_covariance
-from companion.core.effects import At, IndexResult, one_index
-from companion.core.errors import (
-    IdentificationError,
-    listing,
-    require_choice,
-    require_count,
-    require_fraction,
-)
+from companion.core.design import build
+from companion.core.effects import At, marginal_effects
 from companion.core.formula import parse
+from companion.core.indices import Indices, identity, indexed
 from companion.core.linear import undetermined
-from companion.core.ols import identity
 from companion.core.results import Result
-from companion.core.sample import prepare
+from companion.core.sample import Sample, prepare
 from companion.core.tables import number
 
 ROWS_PER_COEFFICIENT = 10
@@ -32,7 +26,7 @@ MAX_DRAWS = 100_000
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class CladResult(IndexResult):
+class CladResult(Result):
     """A censored quantile regression.
 
     Attributes
@@ -45,6 +39,7 @@ class CladResult(IndexResult):
         Rows whose fitted quantile lies between the limits. Only they determine the slopes.
     """
 
+    indices: Indices
     limits: Limits
     objective: float
     starts: int
@@ -59,16 +54,14 @@ class CladResult(IndexResult):
         ``se=True`` adds errors and intervals. For the censored quantile the interval is the
         latent one held within the limits.
         """
-        require_choice("kind", kind, ("censored", "latent"))
-        if kind == "latent":
-            return self._predict(identity, data, se)
-        return self._predict(
-            identity, data, se, columns=self.limits.columns, bounds=self.limits.values
-        )
+        if errors.require_choice("kind", kind, ("censored", "latent")) == "latent":
+            return self.indices.predict(identity, data, se, self.df_resid)
+        bounds, extra = self.limits.values, self.limits.side.variables
+        return self.indices.predict(identity, data, se, self.df_resid, bounds, extra)
 
     def marginal_effects(self, *, at: At = "average") -> Result:
         """One slope a variable for the latent quantile. ``at`` is as in Tobit."""
-        return self._marginal_effects(identity, at, "the latent quantile")
+        return marginal_effects(self, self.indices, identity, at, "the latent quantile")
 
 
 def clad(
@@ -119,48 +112,30 @@ def clad(
     >>> print(fit.params["nwifeinc"].round(2), round(fit.objective), fit.n_uncensored_fits)
     -28.22 265555 647
     """
-    require_fraction("quantile", quantile)
-    require_choice("cov", cov, ("robust",))
+    errors.require_fraction("quantile", quantile)
+    errors.require_choice("cov", cov, ("robust",))
     if bootstrap != 0:
-        require_count("bootstrap (unless it is 0)", bootstrap, 2, MAX_DRAWS)
+        errors.require_count("bootstrap (unless it is 0)", bootstrap, 2, MAX_DRAWS)
     if starts is not None:
-        require_count("starts", starts, 1, MAX_DRAWS)
+        errors.require_count("starts", starts, 1, MAX_DRAWS)
     limits = Limits(left, right)
     outcome, regressors = parse(formula, data, reserved=(weights, cluster, left, right))
-    sample = prepare(
-        data, [outcome, regressors], columns=limits.columns, weights=weights, cluster=cluster
-    )
-    name, y = sample.outcome(outcome)
-    y, low, high = limits.censor(sample, name, y)
-    design, X = sample.design(regressors)
-    w = np.broadcast_to(1.0, sample.n) if sample.weights is None else sample.weights
-    given = Powell(y, X, low, high, w, quantile)
-    form = StandardForm(given, design.names)
+    sample = prepare(data, [outcome, regressors, limits.side], weights, cluster)
+    name, y, low, high = limits.censor(outcome, sample)
+    w = 1.0 if sample.weights is None else sample.weights
+    low, high, w = (np.broadcast_to(values, sample.n) for values in (low, high, w))
+    design, X = build(regressors, sample.frame)
+    form = StandardForm(Powell(y, X, low, high, w, quantile), design.names)
+    del X  # as large as the data
     rng = parallel.generator(seed, stream=MAX_DRAWS)  # past the bootstrap's streams
     best, reached = minimise(form.problem, rng, starts)
     beta, (inside, evidence) = form.coefficients(best.b), form.uncensored_fits(best)
+    given = Powell(y, design.matrix(sample.frame), low, high, w, quantile)
+    objective = given(beta)
+    loose = np.array(design.names)[undetermined(take_rows(given.X, evidence))]
+    _judge(given, sample, name, objective, inside, loose)
 
-    objective, found = (
-        given(beta),
-        f"{inside:,} of {sample.n:,} fitted values lie between the limits",
-    )
-    verdict = (
-        f"The {'median' if quantile == 0.5 else f'{quantile:g} quantile'} of {name!r} is not "
-        f"identified. At the lowest criterion found, {objective:.7g},"
-    )
-    if inside < min(ROWS_PER_COEFFICIENT * len(beta), sample.n / 10):
-        raise IdentificationError(
-            f"{verdict} only {found}, for {len(beta)} coefficients. {_remedy(given)}"
-        )
-    if (loose := undetermined(take_rows(X, evidence))).any():
-        names = listing(np.array(design.names)[loose])
-        raise IdentificationError(
-            f"{verdict} {found}, and they do not pin down {names}. {_remedy(given)}"
-        )
-    if inside < sample.n / 10:
-        sample.notes.warn(f"Only {found}, and the estimates rest on those rows. {_remedy(given)}")
-
-    V, errors = np.full((len(beta), len(beta)), np.nan), "none"
+    V, kind = np.full((len(beta), len(beta)), np.nan), "none"
     if bootstrap:
         units = np.arange(sample.n) if sample.cluster is None else sample.cluster[form.order]
         refit = partial(_refit, form.problem.untied(rng), form.merged, w[form.order], best.b)
@@ -175,23 +150,31 @@ def clad(
                 "not move the fit. The bootstrap fails there, so no standard errors are given."
             )
         resampled = "" if cluster is None else f" of {sample.units:,} clusters"
-        errors = f"bootstrap{resampled} ({bootstrap:,} draws)"
-    fields = one_index(sample, design, beta, V, drawn=True)
-    fields["cov_type"] = errors
-    return CladResult(
-        title=f"CLAD for {name}" + ("" if quantile == 0.5 else f" at quantile {quantile:g}"),
-        details={
-            "Uncensored fits": inside,
-            "Check loss": number(objective, 6),
-            "Starts at the lowest loss": f"{reached.sum()} of {len(reached)}",
-        },
-        limits=limits,
-        objective=objective,
-        starts=len(reached),
-        starts_at_best=int(reached.sum()),
-        n_uncensored_fits=inside,
-        **fields,
-    )
+        kind = f"bootstrap{resampled} ({bootstrap:,} draws)"
+    indices, V = indexed(sample, [design], beta, V, drawn=True)
+    title = f"CLAD for {name}" + ("" if quantile == 0.5 else f" at quantile {quantile:g}")
+    details = {"Uncensored fits": inside, "Check loss": number(objective, 6)}
+    details["Starts at the lowest loss"] = f"{reached.sum()} of {len(reached)}"
+    more = {"cov_type": kind, "details": details, "indices": indices, "limits": limits}
+    more |= {"objective": objective, "n_uncensored_fits": inside}
+    more |= {"starts": len(reached), "starts_at_best": int(reached.sum())}
+    return sample.result(CladResult, title, design.names, beta, V, **more)
+
+
+def _judge(given: Powell, sample: Sample, name: str, least: float, inside: int, loose: Any) -> None:
+    """Refuse a minimum with too few fits ``inside`` the limits, or with ``loose`` coefficients."""
+    (n, k), tau = given.X.shape, given.tau
+    found = f"{inside:,} of {n:,} fitted values lie between the limits"
+    few = inside < min(ROWS_PER_COEFFICIENT * k, n / 10)
+    if few or len(loose):
+        unpinned = f"{found}, and they do not pin down {errors.listing(loose)}"
+        raise errors.IdentificationError(
+            f"The {'median' if tau == 0.5 else f'{tau:g} quantile'} of {name!r} is not identified. "
+            f"At the lowest criterion found, {least:.7g}, "
+            f"{f'only {found}, for {k} coefficients' if few else unpinned}. {_remedy(given)}"
+        )
+    if inside < n / 10:
+        sample.notes.warn(f"Only {found}, and the estimates rest on those rows. {_remedy(given)}")
 
 
 def _remedy(given: Powell) -> str:

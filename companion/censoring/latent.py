@@ -10,15 +10,14 @@ import pandas as pd
 from companion.censoring.limits import Limits
 from companion.core import normal
 from companion.core.arrays import Array
-from companion.core.columns import Frame
-from companion.core.design import Design
-from companion.core.effects import At, IndexResult, Response
+from companion.core.effects import At, marginal_effects
 from companion.core.errors import IdentificationError, require_choice
-from companion.core.likelihood import Terms
-from companion.core.linear import gram
-from companion.core.lone import blind_spot, is_singular, withhold
+from companion.core.formula import Side
+from companion.core.frame import Frame
+from companion.core.indices import Indices, identity, indexed
+from companion.core.likelihood import Terms, unit_weights
 from companion.core.results import Result
-from companion.core.sample import Sample
+from companion.core.sample import R, Sample
 
 KINDS = {
     "latent": "the latent mean",
@@ -48,98 +47,77 @@ def log_probability(low: Array, high: Array, mu: Array, log_sigma: Array) -> Ter
     return log_p, [M0 * nu, M1], second
 
 
-def mean(
-    kind: str, limits: Limits, frame: Frame, mu: Array, log_sigma: Array
-) -> tuple[Array, list[Array]]:
+def excess(limit: Array, mu: Array, sigma: Array) -> Array:
+    """E[max(Y* - limit, 0)], with its derivatives by mu and log sigma: Chapter 1's formula."""
+    c = (mu - limit) / sigma
+    P, spread = normal.cdf(c), sigma * normal.density(c)
+    return np.array([(mu - limit) * P + spread, P, spread])
+
+
+def mean(kind: str, limits: Limits, frame: Frame, mu: Array, log_sigma: Array) -> tuple[Array, Any]:
     """One of Chapter 1's three means, or P(uncensored), with derivatives by mu and log sigma."""
     if kind == "latent":
         return mu, [np.ones_like(mu), np.zeros_like(mu)]
     sigma, (left, right) = np.exp(log_sigma), limits.values(frame)
-    a, b = (left - mu) / sigma, (right - mu) / sigma
-    log_p, (M0, M1, M2) = normal.interval(a, b, orders=3)
-    P, truncated = np.exp(log_p), mu + sigma * M0
-    if kind == "probability":
-        return P, [P * M0 / sigma, P * M1]
+    if kind == "censored":  # a limit 40 sigma away is as good as none
+        total = excess(left := np.maximum(left, mu - 40 * sigma), mu, sigma)
+        if limits.right is not None:
+            total -= excess(np.minimum(right, mu + 40 * sigma), mu, sigma)
+        return left + total[0], total[1:]
+    log_p, (M0, M1, M2) = normal.interval((left - mu) / sigma, (right - mu) / sigma, orders=3)
     if kind == "truncated":
-        return truncated, [1 + M1 - M0 * M0, sigma * (M0 + M2 - M0 * M1)]
-    censored = P * truncated
-    for given, limit, c in ((limits.left, left, a), (limits.right, right, -b)):
-        if given not in (None, 0):
-            censored += np.where(np.isfinite(limit), limit, 0) * normal.cdf(c)
-    return censored, [P, sigma * P * M0]
+        return mu + sigma * M0, [1 + M1 - M0 * M0, sigma * (M0 + M2 - M0 * M1)]
+    P = np.exp(log_p)
+    return P, [P * M0 / sigma, P * M1]
 
 
-def standardise(y: Array, Q: Array, design: Design) -> tuple[float, float, Array]:
-    """A level and a unit for the outcome, and the OLS coefficients on that scale."""
-    level = float(y.mean()) if design.names[0] == "Intercept" else 0.0
-    b = gram(Q, None, y - level) / len(y)
-    unit = float(np.sqrt(np.mean((y - level - Q @ b) ** 2)))
-    if unit <= 1e-12 * np.abs(y).max():
-        raise IdentificationError("The regressors fit the outcome exactly, so sigma is zero.")
-    return level, unit, b / unit
+class Scaled:
+    """A model's arrays on a scale where every parameter is about one, and the way back.
 
+    ``Q`` and ``P`` are the whitened regressors of mu and log sigma, and ``ols`` fits ``y``.
+    """
 
-def in_data_units(
-    sample: Sample,
-    designs: tuple[Design, Design],
-    maps: tuple[Array, Array],
-    level: float,
-    unit: float,
-    theta: Array,
-    V: Array,
-) -> dict[str, Any]:
-    """A result's fields, from (beta, log-sigma coefficients) fitted on the internal scale."""
-    k = len(maps[0])
-    T = np.zeros_like(V)
-    T[:k, :k], T[k:, k:] = unit * maps[0], maps[1]
-    theta, V = T @ theta, T @ V @ T.T
-    theta[0] += level
-    theta[k] += np.log(unit)
-    whole, blind = V, None
-    if sample.cov != "classical" and is_singular(V):
-        blind = np.zeros_like(V)
-        mu, log_sigma = (blind_spot(d.matrix(sample.frame), sample.cluster) for d in designs)
-        blind[:k, :k], blind[k:, k:] = unit**2 * mu, log_sigma
-        V = withhold(V, designs[0].names + designs[1].names, blind.diagonal(), sample.notes)
-    common = sample.fields()
-    scale = Result(
-        title="Log sigma",
-        names=designs[1].names,
-        estimates=theta[k:],
-        covariance=V[k:, k:],
-        **common,
-    )
-    equations = {"log sigma: ": scale}
-    if len(theta) == k + 1:
-        sigma = np.exp(theta[k:])
-        lone = Result(
-            title="Sigma",
-            names=("sigma",),
-            estimates=sigma,
-            covariance=V[k:, k:] * sigma**2,
-            **common,
-        )
-        equations = {"": lone}
-    return common | {
-        "names": designs[0].names,
-        "estimates": theta[:k],
-        "covariance": V[:k, :k],
-        "scale": scale,
-        "equations": equations,
-        "designs": designs,
-        "theta": theta,
-        "theta_covariance": whole,
-        "blind": blind,
-        "index_units": (unit, 1.0),
-        "frame": sample.frame,
-        "weights": sample.weights,
-    }
+    def __init__(self, sample: Sample, y: Array, regressors: Side, spread: Side) -> None:
+        self.sample, (self.w, self.mean_weight) = sample, unit_weights(sample)
+        self.design, self.Q, self.T = sample.whitened(regressors)
+        self.scale_design, self.P, self.U = sample.whitened(spread)
+        self.level = y.mean() if self.design.has_intercept else 0.0
+        b = (y - self.level) @ self.Q / len(y)
+        self.unit = np.linalg.norm(y - self.level - self.Q @ b) / len(y) ** 0.5
+        if self.unit <= 1e-12 * max(y.max(), -y.min()):
+            raise IdentificationError("The regressors fit the outcome exactly, so sigma is zero.")
+        self.y, self.ols = self(y), b / self.unit
+
+    def __call__(self, values: Any) -> Array:
+        return np.broadcast_to((values - self.level) / self.unit, self.sample.n)
+
+    def result(
+        self, kind: type[R], title: str, theta: Array, V: Array, llf: float, seen: Any, **more: Any
+    ) -> R:
+        """Label a fit in the data's units. The rows ``seen`` add a density to the likelihood."""
+        sample, k, T = self.sample, len(self.T), np.zeros_like(V)
+        T[:k, :k], T[k:, k:] = self.unit * self.T, self.U
+        theta = T @ theta
+        theta[0] += self.level
+        theta[k] += np.log(self.unit)
+        llf -= np.log(self.unit) * np.sum(seen if self.w is None else seen * self.w)
+        designs = self.design, self.scale_design
+        indices, V = indexed(sample, designs, theta, T @ V @ T.T, (self.unit, 1.0))
+        scale = sample.result(Result, "Log sigma", designs[1].names, theta[k:], V[k:, k:])
+        shown = {"log sigma: ": scale}
+        if len(self.U) == 1:
+            sigma = np.exp(theta[k:])
+            shown = {"": sample.result(Result, "Sigma", ["sigma"], sigma, V[k:, k:] * sigma**2)}
+        more |= {"indices": indices, "scale": scale, "equations": shown}
+        more |= {"llf": float(llf * self.mean_weight)}
+        return sample.result(kind, title, self.design.names, theta[:k], V[:k, :k], **more)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class LatentResult(IndexResult):
+class LatentResult(Result):
     """A fitted latent normal model. ``params`` is beta; ``scale`` holds the log-sigma equation."""
 
+    indices: Indices
     limits: Limits
     scale: Result
     default_kind: str
@@ -149,8 +127,7 @@ class LatentResult(IndexResult):
         """The latent error's standard deviation: a number, or one a row if it is modelled."""
         if len(self.scale.names) == 1:
             return float(np.exp(self.scale.estimates[0]))
-        log_sigma = self.designs[1].matrix(self.frame) @ self.scale.estimates
-        return pd.Series(np.exp(log_sigma), self.frame.index, name="sigma")
+        return np.exp(self.indices.only(1).predict(identity, None)).rename("sigma")
 
     def predict(
         self, data: pd.DataFrame | None = None, *, kind: str | None = None, se: bool = False
@@ -166,12 +143,11 @@ class LatentResult(IndexResult):
         se
             Return a frame with delta-method standard errors and 95% intervals.
         """
-        if kind == "latent":
-            return self._predict(self._response(kind), data, se, designs=[0])
+        if (kind := self._kind(kind)) == "latent":
+            return self.indices.only(0).predict(identity, data, se, self.df_resid)
         bounds = (lambda _: (0, 1)) if kind == "probability" else self.limits.values
-        return self._predict(
-            self._response(kind), data, se, columns=self.limits.columns, bounds=bounds
-        )
+        response, extra = partial(mean, kind, self.limits), self.limits.side.variables
+        return self.indices.predict(response, data, se, self.df_resid, bounds, extra)
 
     def marginal_effects(self, *, kind: str | None = None, at: At = "average") -> Result:
         """Each variable's effect on a prediction, through every term that it enters.
@@ -188,9 +164,9 @@ class LatentResult(IndexResult):
             and factors to their shares. A mapping such as ``{"age": 40}`` sets those
             variables and averages over the rest.
         """
-        return self._marginal_effects(self._response(kind), at, KINDS[kind or self.default_kind])
+        kind = self._kind(kind)
+        response = partial(mean, kind, self.limits)
+        return marginal_effects(self, self.indices, response, at, KINDS[kind])
 
-    def _response(self, kind: str | None) -> Response:
-        kind = self.default_kind if kind is None else kind
-        require_choice("kind", kind, KINDS)
-        return partial(mean, kind, self.limits)
+    def _kind(self, kind: str | None) -> str:
+        return require_choice("kind", self.default_kind if kind is None else kind, KINDS)

@@ -1,14 +1,17 @@
 """Censoring and truncation limits: numbers, columns or None, checked against the outcome."""
 
-import numbers as abstract
 from dataclasses import dataclass
+from numbers import Real
+from typing import Any
 
 import numpy as np
 
 from companion.core.arrays import Array
-from companion.core.columns import Frame
+from companion.core.design import outcome_of
 from companion.core.errors import IdentificationError, InputError
-from companion.core.sample import Sample, numbers
+from companion.core.formula import Side, plain
+from companion.core.frame import Frame
+from companion.core.sample import Sample
 
 Limit = float | str | None
 PILE = 3  # times as many rows as at the next value, which ordinary ties do not reach
@@ -21,44 +24,43 @@ class Limits:
 
     def __post_init__(self) -> None:
         for side, limit in (("left", self.left), ("right", self.right)):
-            valid = isinstance(limit, str | abstract.Real | None) and not isinstance(limit, bool)
+            valid = isinstance(limit, str | Real | None) and not isinstance(limit, bool)
             if not valid or limit != limit:
                 raise InputError(f"{side} must be a number, a column's name or None.")
 
     @property
-    def columns(self) -> list[str]:
-        return [limit for limit in (self.left, self.right) if isinstance(limit, str)]
+    def side(self) -> Side:
+        """The columns that hold limits."""
+        return plain(*(limit for limit in (self.left, self.right) if isinstance(limit, str)))
 
-    def values(self, frame: Frame) -> tuple[Array, Array]:
-        """Each row's two limits. No limit is an infinite one."""
-
-        def column(limit: Limit, absent: float) -> Array:
-            if isinstance(limit, str):
-                return numbers(frame, limit)
-            return np.broadcast_to(absent if limit is None else float(limit), len(frame.index))
-
-        left, right = column(self.left, -np.inf), column(self.right, np.inf)
-        if crossed := np.count_nonzero(left >= right):
+    def values(self, frame: Frame) -> tuple[Any, Any]:
+        """Each limit, as one number or one a row. No limit is an infinite one."""
+        left, right = (
+            frame.numbers(x) if isinstance(x, str) else np.float64(absent if x is None else x)
+            for x, absent in ((self.left, -np.inf), (self.right, np.inf))
+        )
+        if np.count_nonzero(crossed := left >= right):
             raise InputError(
-                f"left={self.left!r} is not below right={self.right!r} in {crossed:,} rows. "
+                f"left={self.left!r} is not below right={self.right!r} in "
+                f"{np.broadcast_to(crossed, frame.n).sum():,} rows. "
                 "For a right limit alone, pass left=None."
             )
         return left, right
 
-    def align(self, frame: Frame, y: Array) -> tuple[Array, Array, Array]:
-        """The outcome and its limits, with single-precision copies of a limit set equal to it.
+    def outcome(self, side: Side, frame: Frame) -> tuple[str, Array, Any, Any]:
+        """Its name, values and limits, with single-precision copies of a limit set equal to it.
 
         Stata stores a top code of 9.99 as 9.98999977, which would count as uncensored.
         """
-        left, right = self.values(frame)
+        (name, y), (left, right) = outcome_of(side, frame), self.values(frame)
         for given, limit in ((self.left, left), (self.right, right)):
             if given not in (None, 0):
                 y = np.where(y == limit.astype(np.float32), limit, y)
-        return y, left, right
+        return name, y, left, right
 
-    def censor(self, sample: Sample, name: str, y: Array) -> tuple[Array, Array, Array]:
-        """Return the outcome held within its limits, and the limits."""
-        y, left, right = self.align(sample.frame, y)
+    def censor(self, outcome: Side, sample: Sample) -> tuple[str, Array, Any, Any]:
+        """The same, with the outcome checked against its limits and held within them."""
+        name, y, left, right = self.outcome(outcome, sample.frame)
         for side, given, limit, past in (
             ("left", self.left, left, y < left),
             ("right", self.right, right, y > right),
@@ -82,9 +84,9 @@ class Limits:
             )
         if y.min() == y.max():
             raise IdentificationError(f"The outcome {name!r} is the same in every row.")
-        if inside < sample.n and np.ptp(y[between]) == 0:
+        if inside < sample.n and not np.any(between & (y != (one := y[between.argmax()]))):
             raise IdentificationError(
-                f"Every uncensored value of {name!r} is {y[between][0]:g}, which says nothing of "
+                f"Every uncensored value of {name!r} is {one:g}, which says nothing of "
                 "its scale. For an outcome that is only yes or no, use probit."
             )
         uncensored = inside == sample.n and (self.left, self.right) != (None, None)
@@ -96,17 +98,19 @@ class Limits:
                 f"Nothing is censored: {name!r} runs from {y.min():g} to {y.max():g}, and the "
                 f"limits are left={self.left!r} and right={self.right!r}."
             )
-        return np.clip(y, left, right), left, right
+        return name, y.clip(left, right, out=y), left, right
 
-    def refuse_pile(self, name: str, y: Array, side: str, limit: Array) -> None:
+    def refuse_pile(self, name: str, y: Array, side: str, limit: Any) -> None:
         """Refuse a heap at one end of y that the limit misses. An infinite limit allows it."""
         given, sign = getattr(self, side), 1 if side == "right" else -1
         end = y.max() if sign > 0 else y.min()
         count = np.count_nonzero(y == end)
         if not max(10, len(y) / 100) <= count < len(y) or given == sign * np.inf:
             return
+        if np.any(y >= limit if sign > 0 else y <= limit):
+            return
         gap = np.abs(y - end)
-        if np.all(sign * (limit - y) > 0) and count >= PILE * np.sum(gap == gap[gap > 0].min()):
+        if count >= PILE * np.sum(gap == gap[gap > 0].min()):
             raise InputError(
                 f"{count:,} values of {name!r} pile up at {end:g}, but {side}={given!r}. Pass "
                 f"{side}={float(end)!r}, or {side}={'-' * (sign < 0)}np.inf if that is no limit."

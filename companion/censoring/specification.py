@@ -58,10 +58,11 @@ def conditional_moment_tests(
     standardised: list[Array], X: Array, Z: Array, sigma: Array, w: Array | None
 ) -> pd.DataFrame:
     """Takes the standardised outcome and limits, and the regressors of the mean and log sigma."""
-    Q = spread = whiten(X)[0]
+    spread = X
     if Z.shape[1] > 1 or np.any(X[:, 0] != 1):  # otherwise X already starts with Z
         both = np.hstack([Z, X])
         spread = whiten(both[:, independent_columns(both)])[0]
+    Q = whiten(X)[0]
     fitted = X.shape[1] + Z.shape[1]
     m = V = np.zeros(())
     for rows in row_blocks(len(X)):

@@ -9,22 +9,14 @@ import pandas as pd
 from companion.censoring import latent
 from companion.censoring.limits import Limit, Limits
 from companion.censoring.specification import conditional_moment_tests
-from companion.core import normal
-from companion.core.arrays import Array
+from companion.core import likelihood
+from companion.core.arrays import Array, pick
 from companion.core.errors import InputError
-from companion.core.formula import ONE, parse, parse_side
-from companion.core.likelihood import (
-    CERTAIN,
-    IndexLikelihood,
-    Terms,
-    indices,
-    may_be_separated,
-    ml_covariance,
-    newton,
-    refuse_separation,
-    unit_weights,
-)
-from companion.core.linear import gram, whiten
+from companion.core.formula import parse, parse_side
+from companion.core.indices import index_values
+from companion.core.likelihood import IndexLikelihood, Terms, log_cdf_sum, log_density_sum
+from companion.core.linear import gram, whitener
+from companion.core.newton import Quadratic, newton
 from companion.core.sample import prepare
 
 
@@ -37,22 +29,15 @@ def fit_tobit(
     gamma = beta / sigma and nu = 1 / sigma, a row depends only on z = X'gamma - nu y: it
     adds log nu + log phi(z) if uncensored, and log Phi(side * z) if censored.
     """
-    seen, censored = np.flatnonzero(side == 0), np.flatnonzero(side)
-    A, B = (np.vstack([X.T.take(rows, axis=1), -y[rows]]).T for rows in (seen, censored))
+    w_seen, censored = (side == 0) * (1.0 if w is None else w), np.flatnonzero(side)
+    Xy, n_seen = gram(X, w_seen, -y), w_seen.sum()
+    AA = np.vstack([np.column_stack([gram(X, w_seen, X), Xy]), [*Xy, gram(y, w_seen, y)]])
+    B, w_censored = np.vstack([X.T.take(censored, axis=1), -y[censored]]).T, pick(w, censored)
     B *= side[censored, None]
-    w_seen, w_censored = (None, 1.0) if w is None else (w[seen], w[censored])
-    n_seen = len(seen) if w_seen is None else w_seen.sum()
-    S = gram(A, w_seen, A)  # all that the uncensored rows have to say
 
-    def log_likelihood(theta: Array) -> tuple[float, Array, Array]:
-        nu, c = theta[-1], B @ theta
-        log_cdf, mills = normal.log_cdf_and_mills(c)
-        value = n_seen * (np.log(nu) - normal.LOG_ROOT_2PI) - theta @ S @ theta / 2
-        gradient = B.T @ (w_censored * mills) - S @ theta
-        hessian = -gram(B, w_censored * mills * (c + mills), B) - S
-        gradient[-1] += n_seen / nu
-        hessian[-1, -1] -= n_seen / nu**2
-        return value + np.sum(w_censored * log_cdf), gradient, hessian
+    def log_likelihood(theta: Array) -> Quadratic:
+        seen, unseen = log_density_sum(AA, n_seen, theta), log_cdf_sum(B, w_censored, theta)
+        return seen[0] + unseen[0], seen[1] + unseen[1], seen[2] + unseen[2]
 
     theta, value, hessian = newton(log_likelihood, start)
     gamma, nu = theta[:-1], theta[-1]
@@ -87,18 +72,17 @@ class TobitResult(latent.LatentResult):
         use the variance that the model implies, so their size is right in small samples.
         Each tests the whole model: either fault can set off the other's test.
         """
-        clustered = self.cov_type.startswith("clustered")
-        if clustered or (self.weights is not None and self.cov_type != "classical"):
+        fit, clustered = self.indices, self.cov_type.startswith("clustered")
+        if clustered or (fit.weights is not None and self.cov_type != "classical"):
             raise InputError(
                 "The specification tests assume independent rows, each weight counting repeats. "
                 "Refit without cluster or sampling weights to run them."
             )
-        X, Z = (design.matrix(self.frame) for design in self.designs)
-        mu, log_sigma = indices([X, Z], self.theta)
+        X, Z = (design.matrix(fit.frame) for design in fit.designs)
+        mu, log_sigma = index_values([X, Z], fit.theta)
         sigma = np.exp(log_sigma)
-        values = (self.outcome, *self.limits.values(self.frame))
-        standardised: list[Array] = [(v - mu) / sigma for v in values]
-        return conditional_moment_tests(standardised, X, Z, sigma, self.weights)
+        standardised = [(v - mu) / sigma for v in (self.outcome, *self.limits.values(fit.frame))]
+        return conditional_moment_tests(standardised, X, Z, sigma, fit.weights)
 
 
 def tobit(
@@ -146,50 +130,32 @@ def tobit(
     65.2
     """
     limits, spread = Limits(left, right), parse_side(() if scale is None else scale, "scale")
-    if ONE not in spread.terms:
+    if () not in spread.products:
         raise InputError("scale needs its intercept, or sigma would depend on the data's units.")
     outcome, regressors = parse(formula, data, reserved=(weights, cluster, left, right))
-    sample = prepare(
-        data,
-        [outcome, regressors, spread],
-        columns=limits.columns,
-        weights=weights,
-        cluster=cluster,
-        cov=cov,
-        default_cov="classical",
-    )
-    name, y = sample.outcome(outcome)
-    y, low, high = limits.censor(sample, name, y)
+    sides = [outcome, regressors, spread, limits.side]
+    sample = prepare(data, sides, weights, cluster, cov, "classical")
+    name, y, low, high = limits.censor(outcome, sample)
     if left is not None and right is None:  # a forgotten top code
         limits.refuse_pile(name, y, "right", high)
     side = (y == high).astype(float) - (y == low)
-    (design, X), (scale_design, Z) = sample.design(regressors), sample.design(spread)
-    (Q, T), (P, U) = whiten(X, design.names), whiten(Z, scale_design.names)
-    del X  # as large as the data
-    level, unit, b = latent.standardise(y, Q, design)
-    y_scaled, (w, mean_weight) = (y - level) / unit, unit_weights(sample)
+    s = latent.Scaled(sample, y, regressors, spread)
 
     # OLS shrinks the slopes by about the uncensored share (Greene), so undo that to start.
     share = np.mean(side == 0)
-    start = np.append(b / np.sqrt(share), np.sqrt(share))
-    start[0] += side.mean() * (design.names[0] == "Intercept")
-    theta, llf, hessian = fit_tobit(y_scaled, Q, side, start, w)
-    likelihood = IndexLikelihood(tobit_terms, [y_scaled, side], [Q, P], w)
-    certain = side * (Q @ theta[:-1] - y_scaled) > CERTAIN * np.exp(theta[-1])
-    if may_be_separated(Q, certain):
-        refuse_separation(design.matrix(sample.frame), design.names, certain)
-    if P.shape[1] > 1:
-        whiten(Z[side == 0], scale_design.names)  # only uncensored rows reveal a spread
-        theta, llf, hessian = newton(likelihood, np.append(theta, np.zeros(P.shape[1] - 1)))
+    start = np.append(s.ols / np.sqrt(share), np.sqrt(share))
+    start[0] += side.mean() * s.design.has_intercept
+    theta, llf, hessian = fit_tobit(s.y, s.Q, side, start, s.w)
+    certain = side * (s.Q @ theta[:-1] - s.y) > likelihood.CERTAIN * np.exp(theta[-1])
+    if likelihood.may_be_separated(s.Q, certain):
+        likelihood.refuse_separation(s.design.matrix(sample.frame), s.design.names, certain)
+    by_row = IndexLikelihood(tobit_terms, [s.y, side], [s.Q, s.P], s.w)
+    if len(s.U) > 1:  # only uncensored rows reveal a spread
+        whitener(s.scale_design.matrix(sample.frame)[side == 0], s.scale_design.names)
+        theta, llf, hessian = newton(by_row, np.append(theta, np.zeros(len(s.U) - 1)))
 
-    V = ml_covariance(sample, hessian, partial(likelihood.scores, theta))
+    V = likelihood.ml_covariance(sample, hessian, partial(by_row.scores, theta))
     counts = {"Left-censored": int(np.sum(side < 0)), "Right-censored": int(np.sum(side > 0))}
-    return TobitResult(
-        title=f"Tobit for {name}",
-        llf=float(llf - np.log(unit) * np.sum((side == 0) * (1 if w is None else w))) * mean_weight,
-        details={label: count for label, count in counts.items() if count},
-        limits=limits,
-        default_kind="censored",
-        outcome=y,
-        **latent.in_data_units(sample, (design, scale_design), (T, U), level, unit, theta, V),
-    )
+    details = {label: count for label, count in counts.items() if count}
+    more = {"details": details, "limits": limits, "default_kind": "censored", "outcome": y}
+    return s.result(TobitResult, f"Tobit for {name}", theta, V, llf, side == 0, **more)

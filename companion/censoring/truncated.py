@@ -1,6 +1,6 @@
 """Truncated normal regression: rows outside the limits are never seen."""
 
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import pandas as pd
@@ -8,19 +8,12 @@ import pandas as pd
 from companion.censoring import latent
 from companion.censoring.limits import Limit, Limits
 from companion.core.arrays import Array, Codes, Mask
-from companion.core.columns import Frame
 from companion.core.errors import IdentificationError
-from companion.core.formula import Side, parse, parse_side
-from companion.core.likelihood import (
-    IndexLikelihood,
-    NoMaximum,
-    Terms,
-    ml_covariance,
-    newton,
-    unit_weights,
-)
-from companion.core.linear import whiten
-from companion.core.sample import outcome_of, prepare
+from companion.core.formula import Side, parse, plain
+from companion.core.frame import Frame
+from companion.core.likelihood import IndexLikelihood, Terms, ml_covariance
+from companion.core.newton import NoMaximum, newton
+from companion.core.sample import prepare
 
 MAX_SIGMA_RATIO = 100  # to the OLS residuals; past it the fit is an exponential or a uniform
 
@@ -61,29 +54,15 @@ def truncated(
     """
     limits = Limits(left, right)
     outcome, regressors = parse(formula, data, reserved=(weights, cluster, left, right))
-    sample = prepare(
-        data,
-        [outcome, regressors],
-        columns=limits.columns,
-        weights=weights,
-        cluster=cluster,
-        cov=cov,
-        default_cov="classical",
-        keep=partial(_between, limits, outcome),
-    )
-    name, y = sample.outcome(outcome)
-    for side, limit in zip(("left", "right"), limits.values(sample.frame), strict=True):
-        limits.refuse_pile(name, y, side, limit)
-    design, X = sample.design(regressors)
-    scale_design, ones = sample.design(parse_side((), "scale"))
-    Q, T = whiten(X, design.names)
-    del X  # as large as the data
-    level, unit, b = latent.standardise(y, Q, design)
-    scaled = [(values - level) / unit for values in (y, *limits.values(sample.frame))]
-    w, mean_weight = unit_weights(sample)
-    likelihood = IndexLikelihood(truncated_terms, scaled, [Q, ones], w)
+    sides, keep = [outcome, regressors, limits.side], partial(_between, limits, outcome)
+    sample = prepare(data, sides, weights, cluster, cov, "classical", keep)
+    name, y, low, high = limits.outcome(outcome, sample.frame)
+    limits.refuse_pile(name, y, "left", low)
+    limits.refuse_pile(name, y, "right", high)
+    s = latent.Scaled(sample, y, regressors, plain())
+    likelihood = IndexLikelihood(truncated_terms, [s.y, s(low), s(high)], [s.Q, s.P], s.w)
     try:
-        theta, llf, hessian = newton(likelihood, np.append(b, 0))
+        theta, llf, hessian = newton(likelihood, np.append(s.ols, 0))
     except NoMaximum:
         theta = np.array([np.inf])
     if theta[-1] > np.log(MAX_SIGMA_RATIO):
@@ -91,20 +70,13 @@ def truncated(
             f"The likelihood keeps rising as sigma grows: {name!r} is too skewed or too flat to be "
             "part of a normal curve, so no finite estimate exists. Try its logarithm."
         )
-    V = ml_covariance(sample, hessian, partial(likelihood.scores, theta))
-    fields = latent.in_data_units(
-        sample, (design, scale_design), (T, np.eye(1)), level, unit, theta, V
-    )
+    scores = cache(partial(likelihood.scores, theta))
+    V, df = ml_covariance(sample, hessian, scores), np.inf
     if sample.cluster is not None:
-        influence = likelihood.scores(theta) @ np.linalg.inv(hessian)
-        fields["df_resid"] = _effective_clusters(influence, sample.cluster)
-    return latent.LatentResult(
-        title=f"Truncated regression for {name}",
-        llf=float(llf - sample.n * np.log(unit)) * mean_weight,
-        limits=limits,
-        default_kind="truncated",
-        **fields,
-    )
+        df = _effective_clusters(scores() @ np.linalg.inv(hessian), sample.cluster)
+    title, seen = f"Truncated regression for {name}", np.ones(sample.n)
+    more = {"df_resid": df, "limits": limits, "default_kind": "truncated"}
+    return s.result(latent.LatentResult, title, theta, V, llf, seen, **more)
 
 
 def _effective_clusters(influence: Array, cluster: Codes) -> float:
@@ -120,5 +92,5 @@ def _effective_clusters(influence: Array, cluster: Codes) -> float:
 
 
 def _between(limits: Limits, outcome: Side, frame: Frame) -> tuple[Mask, str]:
-    y, left, right = limits.align(frame, outcome_of(outcome, frame)[1])
+    _, y, left, right = limits.outcome(outcome, frame)
     return (left < y) & (y < right), "at or beyond a limit"

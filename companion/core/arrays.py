@@ -10,6 +10,11 @@ Codes = NDArray[np.intp]
 Mask = NDArray[np.bool_]
 
 
+def pick(values: Any, rows: Any) -> Any:
+    """``values[rows]``, for weights or clusters that may be None."""
+    return None if values is None else values[rows]
+
+
 def take_rows(X: Array, rows: Codes) -> Array:
     """``X[rows]`` with each column kept contiguous, which later sums over rows depend on."""
     return X.T.take(rows, axis=1).T

@@ -40,7 +40,7 @@ def bootstrap_covariance(
             break
         kept = kept[~wild]
     if len(kept) < draws:
-        notes.append(f"Standard errors leave out {draws - len(kept)} wild bootstrap draws.")
+        notes.append(f"Standard errors leave out {draws - len(kept)} of {draws:,} draws as wild.")
     return V
 
 

@@ -42,9 +42,10 @@ def listing(names: Iterable[object], most: int = 8) -> str:
     return ", ".join(quoted[:most]) + more
 
 
-def require_choice(name: str, value: object, choices: Collection[str]) -> None:
+def require_choice(name: str, value: object, choices: Collection[str]) -> str:
     if not isinstance(value, str) or value not in choices:
         raise InputError(f"{name}={value!r} is not available. Use one of {listing(choices)}.")
+    return value
 
 
 def require_count(name: str, value: object, low: int, high: int) -> None:

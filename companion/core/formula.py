@@ -4,7 +4,7 @@ import ast
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import pairwise
 
 import pandas as pd
@@ -22,13 +22,18 @@ STEP = re.compile(
 ONE = Term([Factor("1", eval_method="literal")])
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Side:
     """One side of a formula: its terms, the columns they read, and those inside ``C()``."""
 
     terms: tuple[Term, ...]
     variables: tuple[str, ...]
     factors: frozenset[str]
+
+    @cached_property
+    def products(self) -> list[tuple[str, ...]]:
+        """Each term as the expressions that it multiplies. The intercept has none."""
+        return [tuple(f.expr for f in term.factors if f.expr != "1") for term in self.terms]
 
     @property
     def stepped(self) -> set[str]:
@@ -65,10 +70,14 @@ def parse_side(spec: str | Iterable[str], option: str) -> Side:
         if len(sides) == 1:
             return sides[0]
     elif isinstance(spec, Iterable) and not isinstance(spec, pd.DataFrame):
-        names = dict.fromkeys(str(name) for name in spec)
-        terms = [Term([Factor(name, eval_method="lookup")]) for name in names]
-        return Side((ONE, *terms), tuple(names), frozenset())
+        return plain(*map(str, spec))
     raise InputError(f"{option} must be a list of column names or a right-hand side like 'a + b'.")
+
+
+@lru_cache(maxsize=128)
+def plain(*names: str) -> Side:
+    """An intercept and the named columns, whatever their names hold."""
+    return Side.of([ONE, *(Term([Factor(x, eval_method="lookup")]) for x in dict.fromkeys(names))])
 
 
 @lru_cache(maxsize=128)

@@ -1,65 +1,51 @@
-"""Newton's method, and likelihoods that depend on the parameters through linear indices."""
+"""The sums that the likelihoods are made of, their covariance, and separation."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
 
+from companion.core import normal
 from companion.core.arrays import Array, Mask
 from companion.core.errors import IdentificationError, listing
+from companion.core.indices import index_values, spans, stack_scaled
 from companion.core.linear import gram, row_blocks, sandwich, undetermined
+from companion.core.newton import Quadratic
 from companion.core.sample import Sample
 
 # A row's log-likelihood, its derivative by index j, and its second derivative by (j, k), j <= k.
 Terms = tuple[Array, Sequence[Array], dict[tuple[int, int], Array]]
-Objective = Callable[[Array], tuple[float, Array, Array]]
 
 CERTAIN = 5.0  # a probit index past this predicts its row with probability 0.9999997
 
 
-class NoMaximum(IdentificationError):
-    """Newton's method did not converge. ``theta`` is where it stopped."""
+def log_cdf_sum(Z: Array, w: Array | None, theta: Array) -> Quadratic:
+    """The sum of w log Phi(Z'theta): a probit's likelihood, and part of Tobit's and Heckman's."""
+    value, gradient, hessian = 0.0, np.zeros(len(theta)), np.zeros((len(theta), len(theta)))
+    for at in row_blocks(len(Z)):
+        rows = Z[at]
+        c = rows @ theta
+        log_cdf, mills = normal.log_cdf_and_mills(c)
+        c += mills
+        if w is not None:
+            log_cdf, mills = w[at] * log_cdf, w[at] * mills
+        value += log_cdf.sum()
+        gradient += mills @ rows
+        hessian -= (rows.T * (mills * c)) @ rows
+    return value, gradient, hessian
 
-    def __init__(self, message: str, theta: Array | None = None) -> None:
-        super().__init__(message)
-        self.theta = theta
 
+def log_density_sum(AA: Array, n: float, theta: Array, nu_at: int = -1) -> Quadratic:
+    """The sum of log nu + log phi(A'theta) over n rows, which needs only their cross-products.
 
-def newton(
-    objective: Objective, theta: Array, steps: int = 200, tolerance: float = 1e-10
-) -> tuple[Array, float, Array]:
-    """Maximise ``objective(theta) -> (value, gradient, Hessian)``; return theta, value, Hessian.
-
-    Parameters should be scaled to about one, and the value should be a sum over rows.
+    ``theta[nu_at]`` is nu = 1 / sigma.
     """
-    with np.errstate(all="ignore"):  # a step may overshoot to where the value is not finite
-        value, gradient, hessian = objective(theta)
-        for _ in range(steps):
-            if not np.isfinite(value + hessian.sum()):
-                break
-            # Absolute curvatures turn the step uphill where the function is not concave.
-            curvature, axes = np.linalg.eigh(-hessian)
-            floor = 1e-15 * np.abs(curvature).max()
-            step = axes @ (axes.T @ gradient / np.maximum(np.abs(curvature), floor))
-            if gradient @ step < tolerance:  # the squared distance to go, in standard errors
-                if curvature[0] < -1e6 * floor:
-                    break
-                return theta + step, value, hessian
-            for _ in range(40):
-                trial = objective(theta + step)
-                if trial[0] >= value - 1e-14 * abs(value) and np.isfinite(trial[2].sum()):
-                    break
-                step /= 2
-            else:
-                break
-            theta, (value, gradient, hessian) = theta + step, trial
-    raise NoMaximum(
-        "The likelihood has no maximum that Newton's method could reach. Usually the model "
-        "fits some rows perfectly, or has too many parameters for these data: simplify it.",
-        theta,
-    )
+    nu, gradient, hessian = theta[nu_at], -AA @ theta, -AA
+    value = n * (np.log(nu) - normal.LOG_ROOT_2PI) + theta @ gradient / 2
+    gradient[nu_at] += n / nu
+    hessian[nu_at, nu_at] -= n / nu**2
+    return value, gradient, hessian
 
 
 @dataclass(frozen=True)
@@ -74,7 +60,7 @@ class IndexLikelihood:
     blocks: Sequence[Array]
     weights: Array | None = None
 
-    def __call__(self, theta: Array) -> tuple[float, Array, Array]:
+    def __call__(self, theta: Array) -> Quadratic:
         at, size = spans(self.blocks), len(theta)
         total, gradient, hessian = 0.0, np.zeros(size), np.zeros((size, size))
         for _, X, w, (value, first, second) in self._by_rows(theta):
@@ -93,29 +79,9 @@ class IndexLikelihood:
 
     def _by_rows(self, theta: Array) -> Iterator[tuple[slice, list[Array], Any, Terms]]:
         for rows in row_blocks(len(self.blocks[0])):
-            X, w = (
-                [A[rows] for A in self.blocks],
-                1.0 if self.weights is None else self.weights[rows],
-            )
-            yield rows, X, w, self.terms(*(v[rows] for v in self.data), *indices(X, theta))
-
-
-def spans(blocks: Sequence[Array]) -> list[slice]:
-    """Where each block's coefficients sit in theta."""
-    return [slice(*ends) for ends in pairwise(accumulate((X.shape[1] for X in blocks), initial=0))]
-
-
-def indices(blocks: Sequence[Array], theta: Array) -> list[Array]:
-    return [np.dot(X, theta[at]) for X, at in zip(blocks, spans(blocks), strict=True)]
-
-
-def stack_scaled(blocks: Sequence[Array], factors: Sequence[Array]) -> Array:
-    """Blocks side by side, each row times its factor: the chain rule from indices to theta."""
-    at = spans(blocks)
-    out = np.empty((len(blocks[0]), at[-1].stop), order="F")
-    for X, factor, columns in zip(blocks, factors, at, strict=True):
-        np.multiply(X, factor[:, None], out=out[:, columns])
-    return out
+            X, data = [A[rows] for A in self.blocks], [values[rows] for values in self.data]
+            w = 1.0 if self.weights is None else self.weights[rows]
+            yield rows, X, w, self.terms(*data, *index_values(X, theta))
 
 
 def unit_weights(sample: Sample) -> tuple[Array | None, float]:
@@ -135,7 +101,7 @@ def ml_covariance(sample: Sample, hessian: Array, scores: Callable[[], Array]) -
 
 def may_be_separated(Q: Array, certain: Mask) -> bool:
     """A cheap first test. Whitened columns have Q'Q = nI: do these rows hold a whole direction?"""
-    sure = Q[certain]
+    sure = Q[np.flatnonzero(certain)]
     return len(sure) > 0 and np.linalg.eigvalsh(sure.T @ sure)[-1] > 0.999 * len(Q)
 
 

@@ -1,8 +1,10 @@
 """Scaling, rank checks, the sandwich and least squares, on arrays."""
 
 from collections.abc import Sequence
+from functools import reduce
 
 import numpy as np
+from scipy.linalg import lapack
 
 from companion.core.arrays import Array, Codes, Mask
 from companion.core.errors import IdentificationError, InputError, listing
@@ -18,72 +20,76 @@ def row_blocks(n: int) -> list[slice]:
 
 def gram(A: Array, weights: Array | None, B: Array) -> Array:
     """The weighted cross-product A'WB."""
-    if weights is None:
+    if weights is None or not len(A):
         return A.T @ B
-    total = np.zeros(A.shape[1:] + B.shape[1:])
-    for rows in row_blocks(len(A)):
-        total += (A[rows].T * weights[rows]) @ B[rows]
-    return total
+    return reduce(np.add, ((A[rows].T * weights[rows]) @ B[rows] for rows in row_blocks(len(A))))
 
 
 def whiten(X: Array, names: Sequence[str] | None = None) -> tuple[Array, Array]:
-    """Return Q = XT, whose columns are orthogonal with mean square one, and T.
+    """Overwrite X with Q = XT, whose columns are orthogonal with mean square one. Return Q and T.
 
-    Estimators work on Q and report beta = T b, so no result depends on the units of a
-    column. Collinear columns are refused, by name.
+    Estimators work on Q and report beta = T b, so no result depends on the units of a column.
     """
+    means, inverse = whitener(X, names)
+    for rows in row_blocks(len(X)):
+        np.matmul(inverse.T, (X[rows] - means).T, out=X[rows].T)
+    return X, _uncentred(means, inverse)
+
+
+def whitener(X: Array, names: Sequence[str] | None = None) -> tuple[Array, Array]:
+    """The means and the matrix that whiten X. Collinear columns are refused, by name."""
     n, k = X.shape
     if k > MAX_COEFFICIENTS:
         raise InputError(f"{k:,} coefficients is past the limit of {MAX_COEFFICIENTS:,}.")
     if n <= k:
         raise IdentificationError(f"{k:,} coefficients need more than {n:,} rows.")
-    Q, centre, R, spread = _factor(X)
-    if np.abs(np.diag(R)).min() < RANK_TOLERANCE:
+    means, R, spread = _factor(X)
+    if np.abs(R.diagonal()).min() < RANK_TOLERANCE:
         involved = np.array(names or [f"column {j}" for j in range(k)])[undetermined(X)]
         raise IdentificationError(
             f"Perfect collinearity in {listing(involved)}: one is constant or a combination of "
             "the others, so their coefficients cannot be told apart. Drop one."
         )
-    inverse = np.linalg.inv(R) * (np.sqrt(n) / spread[:, None])
-    for rows in row_blocks(n):
-        Q[rows] = (inverse.T @ Q[rows].T).T
-    return Q, centre @ inverse
+    return means, lapack.dtrtri(R)[0] * (n**0.5 / spread[:, None])
 
 
-def _factor(X: Array) -> tuple[Array, Array, Array, Array]:
-    """Centred X, the map that centres it, the R of its scaled QR, and its columns' lengths."""
-    k = X.shape[1]
-    means, centre = np.zeros(k), np.eye(k)
-    if np.all(X[:, 0] == 1):
-        means[1:] = X[:, 1:].mean(axis=0)
-        centre[0] -= means
-    centred = np.subtract(X, means, order="F")
-    cross = centred.T @ centred
+def _factor(X: Array) -> tuple[Array, Array, Array]:
+    """The means (zero without an intercept), the R of X's centred and scaled QR, and the scales."""
+    n = len(X)
+    means = X.sum(axis=0) * ((X[:, 0] == 1).all() / n)
+    means[0] = 0
+    cross = reduce(np.add, (A.T @ A for A in (X[rows] - means for rows in row_blocks(n))))
     # The floor keeps a constant column's rounding error from being scaled up into data.
-    spread = np.sqrt(np.maximum(np.diag(cross), 1e-12 * len(X) * means**2))
+    spread = np.sqrt(np.maximum(cross.diagonal(), 1e-12 * n * means**2))
     spread[spread == 0] = 1
-    cross /= np.outer(spread, spread)
+    cross /= spread * spread[:, None]
     # Cross-products are quickest but square the conditioning, so hard cases use QR.
     if np.linalg.eigvalsh(cross)[0] > 1e-7:
-        return centred, centre, np.linalg.cholesky(cross).T, spread
-    return centred, centre, np.asarray(np.linalg.qr(centred / spread, mode="r")), spread
+        return means, lapack.dpotrf(cross)[0], spread
+    return means, np.asarray(np.linalg.qr((X - means) / spread, mode="r")), spread
+
+
+def _uncentred(means: Array, b: Array) -> Array:
+    """Coefficients on the columns as given, from those on centred ones."""
+    return np.concatenate([b[:1] - means @ b, b[1:]])
 
 
 def undetermined(X: Array) -> Mask:
     """Which coefficients the rows of X fail to pin down: those that move in its null space."""
     if len(X) == 0:
         return np.ones(X.shape[1], dtype=bool)
-    _, centre, R, spread = _factor(X)
+    means, R, spread = _factor(X)
     _, singular, Vt = np.linalg.svd(R)
     null = Vt[np.sum(singular >= RANK_TOLERANCE) :].T
     null[np.abs(null) < 1e-6] = 0
     null /= spread[:, None]
-    return (np.abs(centre @ null) > 1e-6 * np.abs(centre) @ np.abs(null)).any(axis=1)
+    noise = 1e-6 * _uncentred(-np.abs(means), np.abs(null))
+    return np.count_nonzero(np.abs(_uncentred(means, null)) > noise, axis=1) > 0
 
 
 def independent_columns(X: Array) -> Mask:
     """The columns that add something to those before them. They span the same space as X."""
-    R = _factor(X)[2]
+    R = _factor(X)[1]
     keep, basis = np.zeros(X.shape[1], dtype=bool), np.empty((len(R), 0))
     for j, column in enumerate(R.T):
         for _ in range(2):  # a second pass removes what rounding left of the first
@@ -107,29 +113,16 @@ def sandwich(bread: Array, scores: Array, cluster: Codes | None = None, k: int =
 
 
 def least_squares(
-    y: Array,
-    X: Array,
-    *,
-    names: Sequence[str] | None = None,
-    weights: Array | None = None,
-    cov: str = "robust",
-    cluster: Codes | None = None,
-    absorbed: int = 0,
+    y: Array, Q: Array, T: Array, w: Array | None, cov: str, cluster: Codes | None, k: int
 ) -> tuple[Array, Array, Array]:
-    """OLS coefficients, their covariance, and the residuals.
+    """OLS coefficients, their covariance and the residuals, from :func:`whiten`'s Q and T.
 
-    ``absorbed`` counts coefficients already partialled out, for the degrees of freedom.
+    ``k`` counts coefficients, with any already partialled out. Q is overwritten.
     """
-    Q, T = whiten(X, names)
-    n, k = len(X), X.shape[1] + absorbed
-    w = 1.0 if weights is None else weights
-    level = y.mean() if np.all(X[:, 0] == 1) else 0.0  # a huge mean would cost digits
-    bread = np.linalg.inv(gram(Q, weights, Q))
-    b = bread @ (Q.T @ (w * (y - level)))
-    e = y - level - Q @ b
-    beta = T @ b
-    beta[0] += level
+    bread = np.linalg.inv(gram(Q, w, Q))
+    b = bread @ gram(Q, w, y)
+    e = y - Q @ b
     if cov == "classical":
-        return beta, np.sum(w * e**2) / (n - k) * T @ bread @ T.T, e
-    Q *= (w * e)[:, None]
-    return beta, sandwich(T @ bread, Q, cluster, k), e
+        return T @ b, gram(e, w, e) / (len(y) - k) * T @ bread @ T.T, e
+    Q *= (e if w is None else w * e)[:, None]
+    return T @ b, sandwich(T @ bread, Q, cluster, k), e

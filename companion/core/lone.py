@@ -10,8 +10,6 @@ import numpy as np
 
 from companion.core.arrays import Array, Codes
 from companion.core.errors import Notes, listing
-from companion.core.linear import whiten
-from companion.core.sample import Sample
 
 MOST_UNSEEN = 0.2  # of an estimate's variance: its standard error would be a tenth too small
 
@@ -22,9 +20,11 @@ def is_singular(V: Array) -> bool:
     return not se.min() > 0 or np.linalg.eigvalsh(V / se / se[:, None])[0] < 1e-9
 
 
-def blind_spot(X: Array, cluster: Codes | None) -> Array:
-    """A matrix B with c'Bc > 0 where lone rows or clusters hold too much of c'beta's variance."""
-    Q, T = whiten(X)
+def blind_spot(Q: Array, T: Array, cluster: Codes | None) -> Array:
+    """A matrix B with c'Bc > 0 where lone rows or clusters hold too much of c'beta's variance.
+
+    Q and T are as :func:`whiten` returns them.
+    """
     n, k = Q.shape
     units = np.arange(n) if cluster is None else cluster
     leverage, whole = np.bincount(units, np.einsum("ij,ij->i", Q, Q)), n * (1 - 1e-8)
@@ -45,11 +45,3 @@ def withhold(V: Array, names: Sequence[str], unseen: Array, notes: Notes) -> Arr
             "rests on a single row or cluster, whose noise robust errors cannot measure."
         )
     return np.where(blank | blank[:, None], np.nan, V)
-
-
-def withhold_slopes(V: Array, names: Sequence[str], D: Array, sample: Sample) -> Array:
-    """The same for slopes on D after partialling out, which blurs a dummy but does not help it."""
-    if sample.cov == "classical":
-        return V
-    B = blind_spot(np.vstack([np.ones(len(D)), D.T]).T, sample.cluster)
-    return withhold(V, names, B.diagonal()[1:], sample.notes)

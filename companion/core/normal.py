@@ -16,13 +16,13 @@ def density(c: Array) -> Array:
 
 def log_cdf_and_mills(c: Array) -> tuple[Array, Array]:
     """log Phi(c) and the inverse Mills ratio phi(c) / Phi(c), which likelihoods need together."""
-    safe = np.maximum(c, -30.0)
-    below = cdf(safe)
-    log_cdf, ratio = np.log(below), density(safe) / below
-    tail = c < -30
-    if tail.any():  # both phi and Phi underflow near -38, though their ratio is about -c
-        log_cdf[tail] = special.log_ndtr(c[tail])
-        ratio[tail] = np.sqrt(2 / np.pi) / special.erfcx(-c[tail] / np.sqrt(2))
+    tail = c < -30  # both phi and Phi underflow near -38, though their ratio is about -c
+    if not np.count_nonzero(tail):
+        below = cdf(c)
+        return np.log(below), density(c) / below
+    log_cdf, ratio = log_cdf_and_mills(np.maximum(c, -30))
+    log_cdf[tail] = special.log_ndtr(c[tail])
+    ratio[tail] = np.sqrt(2 / np.pi) / special.erfcx(-c[tail] / np.sqrt(2))
     return log_cdf, ratio
 
 

@@ -1,5 +1,6 @@
 """Ordinary least squares: the baseline that every chapter is measured against."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,38 +8,59 @@ import numpy as np
 import pandas as pd
 
 from companion.core.arrays import Array
-from companion.core.columns import Frame
-from companion.core.effects import At, IndexResult, one_index
-from companion.core.errors import IdentificationError
+from companion.core.effects import At, marginal_effects
 from companion.core.formula import parse
-from companion.core.linear import least_squares
+from companion.core.indices import Indices, identity, indexed
+from companion.core.linear import gram, least_squares, whiten
+from companion.core.lone import blind_spot, withhold
 from companion.core.results import Result
-from companion.core.sample import prepare
+from companion.core.sample import Sample, prepare
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class OLSResult(IndexResult):
+class OLSResult(Result):
     """A least-squares fit, which adds ``resid``, ``rsquared``, predictions and effects."""
 
+    indices: Indices
     residuals: Array
     rsquared: float
 
     @property
     def resid(self) -> pd.Series:
         """The residuals, labelled like the rows used."""
-        return pd.Series(self.residuals, self.frame.index, copy=True)
+        return pd.Series(self.residuals, self.indices.frame.index, copy=True)
 
     def predict(self, data: pd.DataFrame | None = None, *, se: bool = False) -> Any:
         """X'b for the fitted rows or for ``data``. ``se=True`` adds errors and 95% intervals."""
-        return self._predict(identity, data, se)
+        return self.indices.predict(identity, data, se, self.df_resid)
 
     def marginal_effects(self, *, at: At = "average") -> Result:
         """One slope a variable, through its squares and interactions. ``at`` is as in Tobit."""
-        return self._marginal_effects(identity, at, "the mean")
+        return marginal_effects(self, self.indices, identity, at, "the mean")
 
 
-def identity(frame: Frame, index: Array) -> tuple[Array, list[Array]]:
-    return index, [np.ones_like(index)]
+def regress(sample: Sample, y: Array, Q: Array, T: Array, k: int) -> tuple[Array, Array, Array]:
+    """:func:`least_squares` with the sample's weights and errors, unless the fit is exact."""
+    b, V, e = least_squares(y, Q, T, sample.weights, sample.cov, sample.cluster, k)
+    if e @ e < 1e-20 * (y @ y):  # rounding error would make any coefficient significant
+        sample.notes.append("The fit is exact, so there are no standard errors.")
+        V[:] = np.nan
+    return b, V, e
+
+
+def residual_slopes(
+    sample: Sample, names: Sequence[str], y: Array, d: Array, D: Array, absorbed: int = 0
+) -> tuple[Array, Array]:
+    """The slopes of residual y on residuals d, and their covariance.
+
+    ``absorbed`` coefficients were partialled out of the original ``D``. That blurs a dummy
+    which one row or cluster has to itself, but its noise is no easier to measure.
+    """
+    theta, V, _ = regress(sample, y, *whiten(d, names), absorbed + len(names))
+    if sample.cov != "classical":
+        B = blind_spot(*whiten(np.vstack([np.ones(len(D)), D.T]).T), sample.cluster)
+        V = withhold(V, names, B.diagonal()[1:], sample.notes)
+    return theta, V
 
 
 def ols(
@@ -74,26 +96,15 @@ def ols(
     -22.0376
     """
     outcome, regressors = parse(formula, data, reserved=(weights, cluster))
-    sample = prepare(data, [outcome, regressors], weights=weights, cluster=cluster, cov=cov)
-    name, y = sample.outcome(outcome)
-    design, X = sample.design(regressors)
-    if y.min() == y.max():
-        raise IdentificationError(f"The outcome {name!r} is the same in every row.")
-    w = sample.weights
-    beta, V, e = least_squares(
-        y, X, names=design.names, weights=w, cov=sample.cov, cluster=sample.cluster
-    )
-    centre = np.average(y, weights=w) if design.names[0] == "Intercept" else 0.0
-    unexplained = np.average(e**2, weights=w)
-    total = np.average((y - centre) ** 2, weights=w)
-    rsquared = float(1 - unexplained / total)
-    if unexplained < 1e-24 * total:  # rounding error would make any coefficient significant
-        V = np.full_like(V, np.nan)
-        sample.notes.append("The fit is exact, so there are no standard errors.")
-    return OLSResult(
-        title=f"OLS for {name}",
-        details={"R-squared": f"{rsquared:.3f}"},
-        residuals=e,
-        rsquared=rsquared,
-        **one_index(sample, design, beta, V, k=len(beta)),
-    )
+    sample = prepare(data, [outcome, regressors], weights, cluster, cov)
+    (name, y), (design, Q, T) = sample.outcome(outcome), sample.whitened(regressors)
+    w, k = sample.weights, len(T)
+    level = np.average(y, weights=w) if design.has_intercept else 0.0
+    y -= level  # a huge mean would cost digits
+    beta, V, e = regress(sample, y, Q, T, k)
+    beta[0] += level
+    unexplained = float(gram(e, w, e) / gram(y, w, y))
+    indices, V = indexed(sample, [design], beta, V)
+    fit = {"indices": indices, "residuals": e, "rsquared": 1 - unexplained}
+    facts = {"df_resid": sample.df(k), "details": {"R-squared": f"{1 - unexplained:.3f}"}}
+    return sample.result(OLSResult, f"OLS for {name}", design.names, beta, V, **fit, **facts)

@@ -1,7 +1,7 @@
 """The labelled, immutable result that every estimator of coefficients returns."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ from scipy import special
 
 from companion.core.arrays import Array
 from companion.core.errors import IdentificationError, InputError, listing, require_fraction
-from companion.core.tables import Table, number, pvalue
+from companion.core.tables import Displayed, Table, number, pvalue
 
 
 class Test(NamedTuple):
@@ -29,8 +29,17 @@ class Test(NamedTuple):
         return f"{self.distribution}({self.df}) = {self.statistic:.2f}, p {p}"
 
 
-@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class Result:
+def wald(gap: Array, V: Array) -> Test:
+    """The test that all of ``gap`` is zero. Few clusters can leave V short of rank."""
+    if np.isnan(V).any():
+        return Test(np.nan, len(V), np.nan)
+    solution, _, rank, _ = np.linalg.lstsq(V, gap, rcond=1e-12)
+    statistic = float(gap @ solution)
+    return Test(statistic, int(rank), float(special.chdtrc(rank, statistic)))
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Result(Displayed):
     """Estimates with their covariance. Names and methods follow statsmodels.
 
     Attributes
@@ -49,6 +58,7 @@ class Result:
     names: tuple[str, ...]
     estimates: Array
     covariance: Array  # NaN where inference is withheld
+    _: KW_ONLY
     nobs: int
     cov_type: str
     df_resid: float = np.inf
@@ -59,7 +69,6 @@ class Result:
     details: dict[str, object] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "notes", tuple(self.notes))
         self.estimates.flags.writeable = self.covariance.flags.writeable = False
 
     @property
@@ -70,7 +79,7 @@ class Result:
     @property
     def bse(self) -> pd.Series:
         """Their standard errors."""
-        return self._series(self._inference()["se"])
+        return self._series(np.sqrt(np.maximum(self.covariance.diagonal(), 0)))
 
     @property
     def tvalues(self) -> pd.Series:
@@ -111,15 +120,15 @@ class Result:
         if np.isnan(V).any():
             raise IdentificationError(" ".join(["This fit has no standard errors.", *self.notes]))
         se = np.sqrt(np.abs(np.diag(V)))
-        if not (q and se.all()) or np.linalg.eigvalsh(V / np.outer(se, se))[0] < 1e-12:
+        test = wald((R @ self.estimates - r) / se, V / np.outer(se, se)) if q and se.all() else None
+        if test is None or test.df < q:
             raise IdentificationError(
                 f"The {q} restrictions repeat each other or outnumber the clusters. Test fewer."
             )
-        gap = R @ self.estimates - r
-        W = float(gap @ np.linalg.solve(V, gap))
         if np.isinf(self.df_resid):
-            return Test(W, q, float(special.chdtrc(q, W)))
-        return Test(W / q, q, float(special.fdtrc(q, self.df_resid, W / q)), "F")
+            return test
+        F = test.statistic / q
+        return Test(F, q, float(special.fdtrc(q, self.df_resid, F)), "F")
 
     def summary(self, alpha: float = 0.05, *, digits: int = 4) -> Table:
         """The table shown in notebooks, with ``to_frame``, ``to_html`` and ``to_latex``."""
@@ -135,15 +144,12 @@ class Result:
         return Table(self.title, columns, tuple(rows), (foot, *self.notes))
 
     def _inference(self, alpha: float = 0.05) -> dict[str, Array]:
-        b, se = self.estimates, np.sqrt(np.maximum(np.diag(self.covariance), 0))
+        b, se = self.estimates, self.bse.to_numpy()
         with np.errstate(divide="ignore", invalid="ignore"):
             t = b / se
         margin = critical_value(alpha, self.df_resid) * se
-        p = 2 * special.stdtr(self.df_resid, -np.abs(t))
-        return {"estimate": b, "se": se, "statistic": t, "pvalue": p} | {
-            "lower": b - margin,
-            "upper": b + margin,
-        }
+        tests = {"statistic": t, "pvalue": 2 * special.stdtr(self.df_resid, -np.abs(t))}
+        return {"estimate": b, "se": se, **tests, "lower": b - margin, "upper": b + margin}
 
     def _restrictions(self, hypothesis: str | list[str]) -> tuple[Array, Array]:
         # Names like C(g)[T.2] are not valid syntax, so each is swapped for a plain one.
@@ -164,12 +170,6 @@ class Result:
 
     def _series(self, values: Array) -> pd.Series:
         return pd.Series(values, _index(self.names).view(), copy=True)
-
-    def _repr_html_(self) -> str:
-        return self.summary().to_html()
-
-    def __repr__(self) -> str:
-        return repr(self.summary())
 
 
 @lru_cache(maxsize=16)

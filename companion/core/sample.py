@@ -1,21 +1,25 @@
 """The rows that a fit uses, with their weights, clusters and kind of standard error."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
 
-from companion.core.arrays import Array, Codes, Mask
-from companion.core.columns import Frame, read
-from companion.core.design import MAX_CELLS, Design, build
+from companion.core.arrays import Array, Codes, Mask, pick
+from companion.core.columns import read
+from companion.core.design import MAX_CELLS, Design, build, outcome_of
 from companion.core.errors import IdentificationError, InputError, Notes, listing, require_choice
-from companion.core.formula import ONE, Side
+from companion.core.formula import Side
+from companion.core.frame import Frame, Labels
+from companion.core.linear import whiten
+from companion.core.results import Result
 
 FEW_CLUSTERS = 30
 LARGEST_MEAN_FREQUENCY = 10
+R = TypeVar("R", bound=Result)
 
 
 @dataclass(frozen=True)
@@ -31,12 +35,7 @@ class Sample:
 
     @property
     def n(self) -> int:
-        return len(self.frame.index)
-
-    @property
-    def rows(self) -> Codes:
-        """Their positions in the user's frame."""
-        return np.flatnonzero(self.used)
+        return self.frame.n
 
     @property
     def units(self) -> int:
@@ -47,77 +46,67 @@ class Sample:
     def cov_type(self) -> str:
         return self.cov if self.cluster is None else f"clustered ({self.units:,} clusters)"
 
-    def fields(self, k: int | None = None) -> dict[str, Any]:
-        """What every result says of its sample. Least squares passes its number of coefficients.
+    def df(self, k: int | None = None) -> float:
+        """The degrees of freedom of intervals. Least squares passes its number of coefficients.
 
         Clustered intervals always use a t distribution, since the normal makes them too short.
         """
-        df = np.inf if k is None else self.n - k
-        df = df if self.cluster is None else self.units - 1
-        return {"nobs": self.n, "cov_type": self.cov_type, "df_resid": df, "notes": self.notes}
+        return self.units - 1 if self.cluster is not None else np.inf if k is None else self.n - k
 
-    def design(self, side: Side) -> tuple[Design, Array]:
-        """The recipe and matrix of a right-hand side. An intercept is its first column."""
-        if not side.terms:
-            raise InputError("The formula has no regressors. Write 'y ~ 1' for an intercept alone.")
-        return build(side, self.frame)
-
-    def regressors(self, side: Side) -> tuple[tuple[str, ...], Array]:
-        """Names and columns without the intercept, for estimators that absorb a constant."""
-        if ONE not in side.terms:
-            raise InputError("This model always has a constant. Remove the '- 1' or '0 +'.")
-        design, X = self.design(side)
-        return design.names[1:], X[:, 1:]
+    def subset(self, kept: Mask) -> "Sample":
+        """Some of the rows, with their clusters numbered afresh."""
+        cluster = None if self.cluster is None else pd.factorize(self.cluster[kept])[0]
+        frame, weights = self.frame.take(kept), pick(self.weights, kept)
+        return replace(self, frame=frame, weights=weights, cluster=cluster)
 
     def outcome(self, side: Side) -> tuple[str, Array]:
-        """The name and values of a left-hand side."""
-        return outcome_of(side, self.frame)
+        """The name and values of a left-hand side, which must vary."""
+        name, y = outcome_of(side, self.frame)
+        if y.min() == y.max():
+            raise IdentificationError(f"The outcome {name!r} is the same in every row.")
+        return name, y
 
+    def whitened(self, side: Side) -> tuple[Design, Array, Array]:
+        """The recipe of a right-hand side, and the Q and T of :func:`whiten`."""
+        design, X = build(side, self.frame)
+        return design, *whiten(X, design.names)
 
-def outcome_of(side: Side, frame: Frame) -> tuple[str, Array]:
-    for name in side.variables:
-        if side.terms[0].factors[0].expr == name:
-            numbers(frame, name)
-    design, y = build(side, frame)
-    if y.shape[1] != 1:
-        raise InputError(f"The outcome {side.terms[0]} must be one column of numbers.")
-    return design.names[0], y[:, 0]
+    def regressors(self, side: Side) -> tuple[Design, Array]:
+        """The recipe, and its columns after the intercept, for models that absorb a constant."""
+        if () not in side.products:
+            raise InputError("This model always has a constant. Remove the '- 1' or '0 +'.")
+        design, X = build(side, self.frame)
+        return design, X[:, 1:]
 
-
-def numbers(frame: Frame, name: str) -> Array:
-    """A column that must not be a factor."""
-    values = frame[name]
-    if values.dtype.kind not in "biuf":
-        raise InputError(
-            f"Column {name!r} holds labels ({listing(pd.unique(values), 3)}) where numbers are "
-            f"needed. Recode it, for example as data[{name!r}] == {str(values.categories[-1])!r}."
-        )
-    return np.asarray(values, dtype=float)
+    def result(
+        self, kind: type[R], title: str, names: Sequence[str], b: Array, V: Array, **more: Any
+    ) -> R:
+        """Label estimates b with covariance V. Notes added later are not included."""
+        facts: dict[str, Any] = {"nobs": self.n, "cov_type": self.cov_type, "df_resid": self.df()}
+        return kind(title, tuple(names), b, V, notes=tuple(self.notes), **facts | more)
 
 
 def prepare(
     data: pd.DataFrame,
     sides: Sequence[Side],
-    *,
-    columns: Sequence[str] = (),
-    weights: str | None = None,
-    cluster: str | None = None,
+    weights: str | None,
+    cluster: str | None,
     cov: str | None = None,
     default_cov: str = "robust",
     keep: Callable[[Frame], tuple[Mask, str]] | None = None,
 ) -> Sample:
-    """Keep the rows that are complete in every formula, extra column, weight and cluster.
+    """Keep the rows that are complete in every side, weight and cluster.
 
     ``keep`` may drop more: it returns the rows to keep, and words for the others.
     """
     for option, name in (("weights", weights), ("cluster", cluster)):
         if not isinstance(name, str | None):
             raise InputError(f"{option} must be a column's name. Add it to the data first.")
-    names = [name for side in sides for name in side.variables] + list(columns)
+    names = [name for side in sides for name in side.variables]
     factors = {name for side in sides for name in side.factors}
     factors |= {cluster} - set(names) if cluster else set()
     names += [name for name in (weights, cluster) if name is not None]
-    if np.shape(data)[:1] > (MAX_CELLS // max(len(set(names)), 1),):
+    if len(data) * len(set(names)) > MAX_CELLS:
         raise InputError(f"The data exceed the limit of {MAX_CELLS:,} cells.")
 
     frame, used, gaps = read(data, names, factors)
@@ -131,25 +120,24 @@ def prepare(
         if not kept.all():
             notes.append(f"Dropped {np.sum(~kept):,} rows {others}.")
             frame, used[used.copy()] = frame.take(kept), kept
-    if (n := len(frame.index)) < 2:
-        raise InputError(" ".join([f"Only {n} usable rows, which is too few.", *notes]))
-    if n < len(data):
-        frame = frame.without_unused_levels()
+    if frame.n < 2:
+        raise InputError(" ".join([f"Only {frame.n} usable rows, which is too few.", *notes]))
+    frame = frame.without_unused_levels() if frame.n < len(data) else frame.copy()
 
-    w = None if weights is None else numbers(frame, weights)
-    codes = None if cluster is None else _clusters(frame, cluster, notes)
+    w = None if weights is None else frame.numbers(weights)
+    codes = None if cluster is None else _clusters(frame[cluster], cluster, notes)
     return Sample(frame, used, w, codes, _covariance(cov, default_cov, w, cluster, notes), notes)
 
 
 def _has_weight(name: str, frame: Frame) -> tuple[Mask, str]:
-    w = numbers(frame, name)
+    w = frame.numbers(name)
     if bad := np.sum((w < 0) | np.isinf(w)):
         raise InputError(f"The weights {name!r} are negative or infinite in {bad:,} rows.")
     return w > 0, "with a weight of zero"
 
 
-def _clusters(frame: Frame, name: str, notes: Notes) -> Codes:
-    codes, labels = pd.factorize(frame[name], sort=True)
+def _clusters(values: Any, name: str, notes: Notes) -> Codes:
+    codes, labels = pd.factorize(values.codes if isinstance(values, Labels) else values, sort=True)
     if len(labels) < 2:
         raise IdentificationError(
             f"Column {name!r} puts every row in one cluster, so no standard error exists."

@@ -4,7 +4,7 @@ import html
 import math
 import re
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,6 +24,8 @@ LATEX = str.maketrans(
     | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "\n": " "}
     | {c: rf"$\{name}$" for c, name in zip(SYMBOLS, SYMBOL_NAMES.split(), strict=True)}
 )
+MINUS = re.compile(r"^-(?=\d)")
+WRAP = textwrap.TextWrapper(12, break_long_words=False, break_on_hyphens=False).wrap
 
 
 def number(value: object, digits: int = 4) -> str:
@@ -72,11 +74,10 @@ class Table:
 
         def cell(text: str) -> str:
             # Long words at the foot would make every column wide, and the table leave the page.
-            parts = textwrap.wrap(text, 12, break_long_words=False, break_on_hyphens=False)
-            text = r" \\ ".join(re.sub(r"^-(?=\d)", "$-$", p.translate(LATEX)) for p in parts)
-            return (
-                rf"\begin{{tabular}}[t]{{@{{}}r@{{}}}}{text}\end{{tabular}}" if parts[1:] else text
-            )
+            if len(text) > 12 and len(parts := WRAP(text)) > 1:
+                stacked = r" \\ ".join(map(cell, parts))
+                return rf"\begin{{tabular}}[t]{{@{{}}r@{{}}}}{stacked}\end{{tabular}}"
+            return MINUS.sub("$-$", text.translate(LATEX))
 
         def line(cells: tuple[str, ...]) -> str:
             return " & ".join([cells[0].translate(LATEX), *map(cell, cells[1:])]) + r" \\"
@@ -95,6 +96,18 @@ class Table:
             table = self.to_frame().to_string()
         notes = [textwrap.fill(note, 80) for note in self.notes]
         return "\n".join(filter(None, [self.title, table, *notes]))
+
+
+class Displayed:
+    """A fit that shows its ``summary()`` in a notebook or a terminal."""
+
+    summary: Callable[..., Table]
+
+    def _repr_html_(self) -> str:
+        return self.summary().to_html()
+
+    def __repr__(self) -> str:
+        return repr(self.summary())
 
 
 def compare(results: Mapping[str, Any], *, digits: int = 4) -> Table:
@@ -124,9 +137,8 @@ def compare(results: Mapping[str, Any], *, digits: int = 4) -> Table:
     notes = ["Standard errors in parentheses."]
     for title, fit in fits.items():
         for prefix, part in [("", fit), *getattr(fit, "equations", {}).items()]:
-            params = pd.Series(part.params)
-            for name, *pair in zip(params.index, params, part.bse, strict=True):
-                estimates.setdefault(f"{prefix}{name}", {})[title] = tuple(pair)
+            for (name, b), se in zip(pd.Series(part.params).items(), part.bse, strict=True):
+                estimates.setdefault(f"{prefix}{name}", {})[title] = b, se
         facts = getattr(fit, "facts", None) or {"Observations": int(fit.nobs)}
         for label, value in {**facts, "Standard errors": fit.cov_type}.items():
             footer.setdefault(label, {})[title] = value

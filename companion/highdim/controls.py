@@ -8,7 +8,7 @@ import numpy as np
 from companion.core.arrays import Array, Codes, Mask
 from companion.core.design import Design
 from companion.core.errors import IdentificationError, InputError, listing
-from companion.core.formula import ONE, Side
+from companion.core.formula import Side
 from companion.core.linear import MAX_COEFFICIENTS
 from companion.core.sample import Sample
 
@@ -47,10 +47,8 @@ def candidates(sample: Sample, side: Side) -> Controls:
     """The controls without constants, or copies among which the choice would be arbitrary."""
     if sample.n < FEWEST_ROWS:
         raise InputError(f"{sample.n} rows are too few. At least {FEWEST_ROWS} are needed.")
-    if ONE not in side.terms:
-        raise InputError("This model always has a constant. Remove the '- 1' or '0 +'.")
-    design, X = sample.design(side)
-    names, (means, spreads) = np.array(design.names), standardise(X)
+    design, X = sample.regressors(side)
+    names, (means, spreads) = np.array(design.names[1:], dtype=str), standardise(X)
     # Copies have the same product with any vector, so only neighbours in it need comparing.
     product = np.abs(np.sin(np.arange(len(X)) ** 1.5) @ X).round(6)
     order, useful = np.lexsort((names, product)), spreads > 0
@@ -58,10 +56,10 @@ def candidates(sample: Sample, side: Side) -> Controls:
         useful[order[at + 1]] &= abs(X[:, order[at]] @ X[:, order[at + 1]]) < len(X) * (1 - 1e-12)
     if not useful.any():
         raise InputError("There is no control that varies. Without controls, use cp.ols.")
-    if len(unused := names[~useful][1:]):
+    if len(unused := names[~useful]):
         sample.notes.append(f"Left out {listing(unused)}: constant, or a copy of another column.")
     kept = np.flatnonzero(useful)[np.argsort(names[useful])]
-    return Controls(X[:, kept], design, kept, means[kept], spreads[kept])
+    return Controls(X[:, kept], design, kept + 1, means[kept], spreads[kept])
 
 
 def require_outside(controls: Side, *sides: Side) -> None:

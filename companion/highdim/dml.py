@@ -110,7 +110,7 @@ def dml(
     sides = parse(formula, data) + ([parse_side([instrument], "instrument")] if instrument else [])
     learners, pool = _by_role(learner, ROLES[: len(sides)]), parse_side(controls, "controls")
     require_outside(pool, *sides)
-    sample = prepare(data, [*sides, pool], cluster=cluster)
+    sample = prepare(data, [*sides, pool], None, cluster)
     names, task, order = _task(sample, sides, pool)
     fit: Model = (
         PartiallyLinear(task, learners, score == "iv-type")
@@ -121,7 +121,7 @@ def dml(
         require_count("folds", folds, 2, min(sample.units, MAX_FOLDS))
         require_count("repeats", count := REPEATS if repeats is None else repeats, 1, MAX_REPEATS)
     else:
-        folds = _given_folds(folds, repeats, data, sample.rows[order], task.cluster)
+        folds = _given_folds(folds, repeats, data, np.flatnonzero(sample.used)[order], task.cluster)
         count = len(folds)
     # The repeats run in parallel, or the folds if there is only one.
     parallel, serial = {"n_jobs": n_jobs, "progress": progress}, {"n_jobs": 1, "progress": False}
@@ -145,8 +145,8 @@ def _task(sample: Sample, sides: list[Side], pool: Side) -> tuple[list[str], Tas
     name, Y = sample.outcome(sides[0])
     names, columns = [name], [Y]
     for role, side in zip(ROLES[1:], sides[1:], strict=False):
-        labels, values = sample.regressors(side)
-        if len(labels) != 1:
+        design, values = sample.regressors(side)
+        if len(labels := design.names[1:]) != 1:
             raise InputError(
                 f"dml takes one {role} column, but got {len(labels)}: {listing(labels)}."
             )

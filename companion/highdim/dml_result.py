@@ -113,7 +113,7 @@ def report(
     sound = model.diagnose(splits, names, sample.notes)
     found, back = _scores(splits), np.argsort(order)
     theta, variance = scores.median_rule(found)
-    df = sample.fields()["df_resid"]
+    df = sample.df()
     details: dict[str, object] = {"Learner": ", ".join(dict.fromkeys(_winners(splits)))}
     if len(found) > 1:
         low, *_, high = sorted(score.theta for score in found)
@@ -130,12 +130,12 @@ def report(
                 "standard error may mislead. The interval and p-value are Anderson-Rubin's, and "
                 f"the 95% set is {accepted}."
             )
-    return DMLResult(
-        title=f"DML ({title}) for {names[0]}",
-        names=(names[1],),
-        estimates=np.array([theta]),
-        covariance=np.array([[variance if sound else np.nan]]),
-        **sample.fields(),
+    return sample.result(
+        DMLResult,
+        f"DML ({title}) for {names[0]}",
+        names[1:2],
+        np.array([theta]),
+        np.array([[variance if sound else np.nan]]),
         details=details,
         first_stage_f=F,
         robust_to_weakness=robust,

@@ -1,7 +1,7 @@
 """Inference on a treatment effect after the lasso has chosen the controls (Chapter 11)."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -9,8 +9,8 @@ import pandas as pd
 from companion.core.arrays import Array, Codes, Mask
 from companion.core.errors import IdentificationError, InputError, require_choice
 from companion.core.formula import parse, parse_side
-from companion.core.linear import independent_columns, least_squares
-from companion.core.lone import withhold_slopes
+from companion.core.linear import independent_columns
+from companion.core.ols import residual_slopes
 from companion.core.results import Result
 from companion.core.sample import prepare
 from companion.highdim.controls import (
@@ -96,9 +96,9 @@ def double_selection(
     pool, fixed = parse_side(controls, "controls"), parse_side(always, "always")
     require_outside(pool, outcome, treatment)
     sides = [outcome, treatment, pool, fixed]
-    sample = prepare(data, sides, weights=weights, cluster=cluster, cov=cov)
-    (name, Y), (names, D) = sample.outcome(outcome), sample.regressors(treatment)
-    if not names:
+    sample = prepare(data, sides, weights, cluster, cov)
+    (name, Y), (design, D) = sample.outcome(outcome), sample.regressors(treatment)
+    if not (names := design.names[1:]):
         raise InputError("The formula has no treatment. Write it as 'y ~ d'.")
     found, targets, T = candidates(sample, pool), (name, *names), np.vstack([Y, D.T]).T
     X, units = found.X, standardise(T)[1]
@@ -127,17 +127,9 @@ def double_selection(
     if not selected:
         sample.notes.append("The lasso selected no control, so this is OLS without the candidates.")
     y, d = tilde[:, 0] * units[0], tilde[:, 1:] * units[1:]
-    theta, V, _ = least_squares(
-        y, d, names=names, cov=sample.cov, cluster=sample.cluster, absorbed=absorbed
-    )
-    V = withhold_slopes(V, names, D, sample)
-    return DoubleSelectionResult(
-        title=f"{method.replace('-', ' ').capitalize()} for {name}",
-        names=names,
-        estimates=theta,
-        covariance=V,
-        details={"Controls selected": f"{len(selected):,} of {free.sum():,}"},
-        selected=selected,
-        selections=tuple(zip(targets, map(found.named, chosen.T), strict=True)),
-        **sample.fields(absorbed + len(names)),
-    )
+    theta, V = residual_slopes(replace(sample, weights=None), names, y, d, D, absorbed)
+    title = f"{method.replace('-', ' ').capitalize()} for {name}"
+    more = {"df_resid": sample.df(absorbed + len(names)), "selected": selected}
+    more |= {"details": {"Controls selected": f"{len(selected):,} of {free.sum():,}"}}
+    more |= {"selections": tuple(zip(targets, map(found.named, chosen.T), strict=True))}
+    return sample.result(DoubleSelectionResult, title, names, theta, V, **more)

@@ -9,10 +9,11 @@ import pandas as pd
 from scipy import special
 
 from companion.core.arrays import Array, Codes, Mask
-from companion.core.effects import IndexResult
 from companion.core.errors import IdentificationError, InputError
 from companion.core.formula import parse
+from companion.core.indices import Indices, identity
 from companion.core.linear import RANK_TOLERANCE
+from companion.core.results import Result
 from companion.core.sample import prepare
 from companion.core.tables import Table
 from companion.highdim.controls import candidates, rescale
@@ -118,14 +119,15 @@ def partial_out(kept: Array, weights: Array | None, *blocks: Array) -> None:
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class LassoResult(IndexResult):
+class LassoResult(Result):
     """A lasso fit. ``selected`` names the regressors whose coefficients are not zero."""
 
     selected: tuple[str, ...]
+    indices: Indices
 
     def predict(self, data: pd.DataFrame | None = None) -> pd.Series:
         """X'b for the fitted rows or for ``data``."""
-        return self._predict(lambda _, index: (index, []), data, se=False)
+        return self.indices.predict(identity, data)
 
     def summary(self, alpha: float = 0.05, *, digits: int = 4) -> Table:
         """The coefficients that are not zero."""
@@ -182,10 +184,8 @@ def lasso(
     if not isinstance(post, bool | np.bool_) or (penalty and cluster):
         raise InputError("post must be True or False, and cluster needs the plug-in penalty.")
     outcome, regressors = parse(formula, data, reserved=(weights, cluster))
-    sample = prepare(data, [outcome, regressors], weights=weights, cluster=cluster)
+    sample = prepare(data, [outcome, regressors], weights, cluster)
     (name, Y), w = sample.outcome(outcome), sample.weights
-    if Y.min() == Y.max():
-        raise IdentificationError(f"The outcome {name!r} is the same in every row.")
     controls = candidates(sample, regressors)
     X, y = controls.X, (Y - Y.mean())[:, None]
     means = controls.means + controls.spreads * np.average(X, axis=0, weights=w)
@@ -200,21 +200,14 @@ def lasso(
     beta = np.zeros(len(controls.design.names))
     beta[controls.positions] = b / spreads
     beta[0] = np.average(Y, weights=w) - means @ (b / spreads)
-    selected = controls.named(b != 0)
-    return LassoResult(
-        title=f"{'Post-lasso' if post else 'Lasso'} for {name}",
-        names=controls.design.names,
-        estimates=beta,
-        covariance=_withheld(len(beta)),
-        nobs=sample.n,
+    return sample.result(
+        LassoResult,
+        f"{'Post-lasso' if post else 'Lasso'} for {name}",
+        controls.design.names,
+        beta,
+        _withheld(len(beta)),
         cov_type="none, since selection invalidates them",
-        notes=tuple(sample.notes),
-        details={"Selected": f"{len(selected):,} of {len(b):,}"},
-        selected=selected,
-        designs=(controls.design,),
-        theta=beta,
-        theta_covariance=np.empty(0),
-        index_units=(1.0,),
-        frame=sample.frame,
-        weights=w,
+        details={"Selected": f"{np.count_nonzero(b):,} of {len(b):,}"},
+        selected=controls.named(b != 0),
+        indices=Indices([controls.design], beta, np.empty(0), sample.frame),
     )

@@ -9,8 +9,8 @@ from scipy import linalg, special
 
 from companion.core.arrays import Array, Codes, Mask, take_rows
 from companion.core.errors import IdentificationError
-from companion.core.likelihood import newton
 from companion.core.linear import gram
+from companion.core.newton import newton
 from companion.highdim.controls import standardise
 from companion.highdim.lasso import plug_in_lasso
 

@@ -4,24 +4,27 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from companion.core.arrays import Array, Codes, Mask
-from companion.core.columns import Frame, read
-from companion.core.design import Design, build
+from companion.core.arrays import Array, Codes, Mask, pick
+from companion.core.columns import read
+from companion.core.design import Design, build, outcome_of
 from companion.core.errors import IdentificationError, InputError, Notes, listing, require_choice
-from companion.core.formula import Side, parse, parse_side
+from companion.core.formula import Side, parse, plain
+from companion.core.frame import Frame
+from companion.core.indices import Indices
 from companion.core.likelihood import ml_covariance, unit_weights
 from companion.core.linear import whiten
 from companion.core.lone import blind_spot, withhold
-from companion.core.results import Test
-from companion.core.sample import Sample, outcome_of, prepare
+from companion.core.results import Test, wald
+from companion.core.sample import Sample, prepare
 from companion.core.tables import pvalue
 from companion.selection import probit
 from companion.selection.likelihood import Likelihood
 from companion.selection.results import ErrorParameters, HeckitResult
-from companion.selection.two_step import Equations, SecondStep, exclusion_test, wald
+from companion.selection.search import Profile
+from companion.selection.two_step import Equations, SecondStep
 
 WEAK = 0.001  # with one excluded variable, this p-value is an F statistic of about 10
-CONSTANT = build(parse_side((), "sigma_21"), Frame({}, pd.RangeIndex(1)))[0]
+CONSTANT = build(plain(), Frame({}, pd.RangeIndex(1)))[0]  # the design of sigma_21
 
 # (gamma, beta, sigma_21, sigma, rho), its covariance, the log-likelihood and the test of rho = 0.
 Estimates = tuple[Array, Array, float | None, Test]
@@ -65,91 +68,67 @@ def heckit(
     >>> print(fit.params["educ"].round(4), fit.selection_test)
     0.1091 chi2(1) = 0.06, p = 0.8092
     """
-    require_choice("method", method, ("two-step", "ml"))
-    reserved = (weights, cluster, *_left(outcome_formula, data), *_left(selection_formula, data))
-    outcome, regressors = parse(outcome_formula, data, reserved=reserved)
-    chosen, selectors = parse(selection_formula, data, reserved=reserved)
-    sample = prepare(
-        data,
-        [chosen, selectors],
-        weights=weights,
-        cluster=cluster,
-        cov=cov,
-        default_cov="classical",
-    )
+    two_step = require_choice("method", method, ("two-step", "ml")) == "two-step"
+    # A dot in either formula must not stand for the other's outcome.
+    left = parse(outcome_formula, data)[0].variables + parse(selection_formula, data)[0].variables
+    outcome, regressors = parse(outcome_formula, data, reserved=(weights, cluster, *left))
+    chosen, selectors = parse(selection_formula, data, reserved=(weights, cluster, *left))
+    sample = prepare(data, [chosen, selectors], weights, cluster, cov, "classical")
     indicator, S = probit.indicator(sample, chosen)
     frame, known = _with_regressors(sample, S, data, regressors)
     seen, seen_in_frame = np.flatnonzero(S & known), np.flatnonzero(S[known])
-    name, y = _outcome(data, sample.rows[seen], outcome, indicator)
-    x_design, X = _design(regressors, frame, seen_in_frame)
-    if "mills" in x_design.names:
-        raise InputError("The name 'mills' is kept for the Mills ratio. Rename that column.")
-    X, T_x = whiten(X, x_design.names)
-    z_design, Z = sample.design(selectors)
-    w, mean_weight = unit_weights(sample)
-    Z, T_z, gamma, probit_llf, hessian = probit.fit_unless_separated(S, Z, w, z_design.names)
+    name, y = _outcome(data, np.flatnonzero(sample.used)[seen], outcome, indicator)
+    design, X, T = _outcome_design(regressors, frame, seen_in_frame)
+    first = probit.Probit(sample, indicator, S, selectors)
 
-    level = y.mean() if x_design.names[0] == "Intercept" else 0.0  # a huge mean would cost digits
-    arrays = Equations(Z, w, seen, y - level, X)
-    second, p, k = SecondStep(arrays, gamma), len(T_z), len(T_x)
+    level = y.mean() if design.has_intercept else 0.0  # a huge mean would cost digits
+    arrays = Equations(first.Z, first.w, first.gamma, seen, y - level, X)
+    second, p, k = SecondStep(arrays), len(first.T), len(T)
     if second.sigma <= 1e-12 * np.abs(y).max():
         raise IdentificationError(f"The regressors fit {name!r} exactly, so sigma is zero.")
-    V = second.covariance(hessian, sample.cov != "classical", sample.cluster)
-    V /= mean_weight if sample.cov == "classical" else 1
+    V = second.covariance(first.hessian, sample.cov != "classical", sample.cluster)
+    V /= first.mean_weight if sample.cov == "classical" else 1
     excluded = not set(selectors.variables) <= set(regressors.variables)
-    relevance = exclusion_test(arrays, gamma, V[:p, :p]) if excluded else None
+    relevance = second.exclusion_test(V[:p, :p]) if excluded else None
     _judge_exclusion(relevance, rsquared := second.mills_rsquared, sample.notes)
-    if two_step := method == "two-step":
+    if two_step:
         theta, V, llf, test = _two_step(second, V, sample.notes)
     else:
         del second  # its arrays are as large as the data
-        theta, V, llf, test = _maximum_likelihood(Likelihood(arrays, gamma), sample)
+        theta, V, llf, test = _maximum_likelihood(Likelihood(arrays), sample)
 
-    for T, at in ((T_z, slice(p)), (T_x, slice(p, p + k))):
-        theta[at], V[at] = T @ theta[at], T @ V[at]
-        V[:, at] = V[:, at] @ T.T
+    for M, at in ((first.T, slice(p)), (T, slice(p, p + k))):  # back to the data's units
+        theta[at], V[at] = M @ theta[at], M @ V[at]
+        V[:, at] = V[:, at] @ M.T
     theta[p] += level
-    whole, blind = V[:-2, :-2], None
+    whole, blind, sigma = V[:-2, :-2], None, theta[-2]
     if sample.cov != "classical":
-        blind, labels = np.zeros_like(V), None if sample.cluster is None else sample.cluster[seen]
-        blind[:p, :p] = T_z @ blind_spot(Z, sample.cluster) @ T_z.T
-        blind[p:-3, p:-3] = theta[-2] ** 2 * T_x @ blind_spot(X, labels) @ T_x.T
-        names = [*(f"selection: {z}" for z in z_design.names), *x_design.names, "", "", ""]
+        blind = np.zeros_like(V)
+        blind[:p, :p] = blind_spot(first.Z, first.T, sample.cluster)
+        blind[p:-3, p:-3] = blind_spot(X, sigma * T, pick(sample.cluster, seen))
+        names = [*(f"selection: {z}" for z in first.design.names), *design.names, "", "", ""]
         V, blind = withhold(V, names, blind.diagonal(), sample.notes), blind[:-2, :-2]
-    first_llf = probit_llf * mean_weight if two_step else None
-    selection = probit.labelled(sample, indicator, z_design, theta[:p], V[:p, :p], first_llf)
-    common = sample.fields()
-    errors = ErrorParameters(
-        title="Errors",
-        names=("sigma", "rho"),
-        estimates=theta[-2:],
-        covariance=V[-2:, -2:],
-        **common,
-    )
+    designs, w = (first.design, design, CONSTANT), pick(sample.weights, known)
+    selection = first.result(theta[:p], V[:p, :p], first.llf if two_step else None)
+    errors = sample.result(ErrorParameters, "Errors", ("sigma", "rho"), theta[-2:], V[-2:, -2:])
     shown = slice(p, p + k + two_step)
-    return HeckitResult(
-        title=f"Heckit for {name}, by {'two steps' if two_step else 'maximum likelihood'}",
-        names=x_design.names + ("mills",) * two_step,
-        estimates=theta[shown],
-        covariance=V[shown, shown],
+    return sample.result(
+        HeckitResult,
+        f"Heckit for {name}, by {'two steps' if two_step else 'maximum likelihood'}",
+        design.names + ("mills",) * two_step,
+        theta[shown],
+        V[shown, shown],
         llf=llf,
         equations={"selection: ": selection, "": errors},
         details={"Selected": len(seen), "p-value for rho = 0": pvalue(test.pvalue)},
-        designs=(z_design, x_design, CONSTANT),
-        theta=theta[:-2],
-        theta_covariance=whole,
-        blind=blind,
-        index_units=(1.0, theta[-2], theta[-2]),
-        frame=frame,
-        weights=None if sample.weights is None else sample.weights[known],
+        indices=Indices(designs, theta[:-2], whole, frame, w, (1.0, sigma, sigma), blind),
         selection=selection,
         errors=errors,
         selection_test=test,
         exclusion_test=relevance,
         mills_rsquared=rsquared,
         seen=seen_in_frame,
-        arrays=(arrays, gamma),
-        **common,
+        arrays=arrays,
     )
 
 
@@ -162,12 +141,12 @@ def _two_step(second: SecondStep, V: Array, notes: Notes) -> Estimates:
         )
     padded = np.full((len(V) + 2, len(V) + 2), np.nan)
     padded[:-2, :-2] = V
-    theta = np.concatenate([second.gamma, second.b, [second.sigma, second.rho]])
+    theta = np.concatenate([second.data.gamma, second.b, [second.sigma, second.rho]])
     return theta, padded, None, wald(second.b[-1:], V[-1:, -1:])
 
 
 def _maximum_likelihood(likelihood: Likelihood, sample: Sample) -> Estimates:
-    peaks, independent = likelihood.peaks()
+    peaks = (profile := Profile(likelihood)).peaks()
     (theta, llf, hessian), mean_weight = peaks[0], unit_weights(sample)[1]
     if len(peaks) > 1:
         found = (f"{v * mean_weight:.4f} at rho = {np.tanh(t[-1]):.3f}" for t, v, _ in peaks)
@@ -184,7 +163,7 @@ def _maximum_likelihood(likelihood: Likelihood, sample: Sample) -> Estimates:
         )
     else:
         V = ml_covariance(sample, hessian, lambda: likelihood.scores(theta))
-    ratio = max(2 * float(llf - independent) * mean_weight, 0.0)
+    ratio = max(2 * float(llf - profile.origin.llf) * mean_weight, 0.0)
     test = Test(ratio, 1, float(special.chdtrc(1, ratio)))
     if sample.cov != "classical":
         test = wald(theta[-1:], V[-1:, -1:])
@@ -205,16 +184,13 @@ def _judge_exclusion(test: Test | None, rsquared: float, notes: Notes) -> None:
     )
 
 
-def _left(formula: str, data: pd.DataFrame) -> tuple[str, ...]:
-    """The columns left of the tilde, which a dot in either formula must not stand for."""
-    return parse(formula, data)[0].variables
-
-
 def _with_regressors(sample: Sample, S: Mask, data: pd.DataFrame, side: Side) -> tuple[Frame, Mask]:
     """The sample's rows for which the outcome's regressors are known, with those added."""
     own = [name for name in side.variables if name not in sample.frame]
+    if not own:
+        return sample.frame, np.ones(sample.n, dtype=bool)
     extra, complete, gaps = read(data, own, side.factors)
-    known = complete[sample.rows]
+    known = complete[sample.used]
     if lost := np.sum(S & ~known):
         if lost == S.sum():
             raise InputError(f"Every selected row has a missing value in {listing(gaps)}.")
@@ -224,15 +200,16 @@ def _with_regressors(sample: Sample, S: Mask, data: pd.DataFrame, side: Side) ->
             "outcome equation. They still count as selected."
         )
     frame = sample.frame if known.all() else sample.frame.take(known)
-    if len(frame.index) < len(extra.index):
-        extra = extra.take(np.cumsum(complete)[sample.rows[known]] - 1)
-    return Frame(frame | extra, frame.index), known
+    return Frame(frame | extra.take(sample.used[complete]), frame.index), known
 
 
-def _design(side: Side, frame: Frame, rows: Codes) -> tuple[Design, Array]:
-    """The outcome's design, with the levels and knots of the selected rows."""
+def _outcome_design(side: Side, frame: Frame, rows: Codes) -> tuple[Design, Array, Array]:
+    """The design with the levels and knots of the selected rows, whitened."""
     part = Frame({name: frame[name] for name in side.variables}, frame.index).take(rows)
-    return build(side, part.without_unused_levels())
+    design, X = build(side, part.without_unused_levels())
+    if "mills" in design.names:
+        raise InputError("The name 'mills' is kept for the Mills ratio. Rename that column.")
+    return design, *whiten(X, design.names)
 
 
 def _outcome(data: pd.DataFrame, rows: Codes, side: Side, indicator: str) -> tuple[str, Array]:

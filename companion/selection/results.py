@@ -8,14 +8,15 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from companion.core import normal
-from companion.core.arrays import Array, Codes
-from companion.core.columns import Frame
-from companion.core.effects import At, IndexResult, Response
+from companion.core.arrays import Array, Codes, pick
+from companion.core.effects import At, marginal_effects
 from companion.core.errors import InputError, require_choice
-from companion.core.ols import identity
+from companion.core.frame import Frame
+from companion.core.indices import Indices, Response, identity
 from companion.core.results import Result, Test
 from companion.selection.likelihood import Likelihood
 from companion.selection.probit import ProbitResult
+from companion.selection.search import Profile
 from companion.selection.two_step import Equations
 
 KINDS = ("unconditional", "selected", "probability")
@@ -42,7 +43,7 @@ class ErrorParameters(Result):
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class HeckitResult(IndexResult):
+class HeckitResult(Result):
     """A fitted selection model. ``params`` is beta, and ``"mills"`` (sigma_21) after two steps.
 
     Attributes
@@ -65,8 +66,9 @@ class HeckitResult(IndexResult):
     selection_test: Test
     exclusion_test: Test | None
     mills_rsquared: float
-    seen: Codes  # positions in ``frame`` of the rows whose outcome was used
-    arrays: tuple[Equations, Array]  # as fitted, with the first step's gamma
+    indices: Indices
+    seen: Codes  # positions in its frame of the rows whose outcome was used
+    arrays: Equations
 
     @property
     def sigma(self) -> float:
@@ -86,8 +88,8 @@ class HeckitResult(IndexResult):
         grid = np.tanh(np.arange(-40, 41) / 10) if rho is None else np.ravel(rho)
         if grid.dtype.kind not in "iuf" or not np.all(np.abs(grid) < 1):
             raise InputError("Every rho must be a number strictly between -1 and 1.")
-        llf = Likelihood(*self.arrays).profile(grid)
-        weights = self.selection.weights
+        llf = Profile(Likelihood(self.arrays))(grid)
+        weights = self.selection.indices.weights
         scale = 1.0 if weights is None else weights.mean()
         return pd.Series(llf * scale, pd.Index(grid, name="rho"), name="llf")
 
@@ -106,8 +108,8 @@ class HeckitResult(IndexResult):
         """
         if kind == "probability":
             return self.selection.predict(data, se=se)
-        fit, response = self._view(kind)
-        return fit._predict(response, data, se)
+        indices, response = self._view(kind)
+        return indices.predict(response, data, se, self.df_resid)
 
     def marginal_effects(self, *, kind: str = "unconditional", at: At = "average") -> Result:
         """Each variable's effect on a prediction, through both equations.
@@ -117,29 +119,19 @@ class HeckitResult(IndexResult):
         """
         if kind == "probability":
             return self.selection.marginal_effects(at=at)
-        fit, response = self._view(kind)
-        return fit._marginal_effects(response, at, f"the {kind} mean")
-
-    def _view(self, kind: str) -> tuple[IndexResult, Response]:
-        """This fit, cut down to the rows and indices that a kind of prediction can use."""
-        require_choice("kind", kind, KINDS)
-        fit = self
-        try:
-            self.designs[1].matrix(self.frame)
-        except InputError:  # such as log(tenure), or a job's sector, for someone with no job
-            weights = None if self.weights is None else self.weights[self.seen]
-            fit = replace(self, frame=self.frame.take(self.seen), weights=weights)
-        if (rows := len(fit.frame.index)) < self.nobs:
+        (indices, response), fit = self._view(kind), self
+        if (rows := indices.frame.n) < self.nobs:
             note = f"Effects use {rows:,} rows: the others lack the outcome's regressors."
-            fit = replace(fit, notes=(*fit.notes, note))
-        if kind == "selected":
-            return fit, selected_mean
-        beta = slice(len(self.selection.names), -1)
-        return replace(
-            fit,
-            designs=self.designs[1:2],
-            theta=self.theta[beta],
-            theta_covariance=self.theta_covariance[beta, beta],
-            blind=None if self.blind is None else self.blind[beta, beta],
-            index_units=(self.sigma,),
-        ), identity
+            fit = replace(self, notes=(*self.notes, note))
+        return marginal_effects(fit, indices, response, at, f"the {kind} mean")
+
+    def _view(self, kind: str) -> tuple[Indices, Response]:
+        """The rows and indices that a kind of prediction can use."""
+        require_choice("kind", kind, KINDS)
+        indices = self.indices
+        try:
+            indices.designs[1].matrix(indices.frame)
+        except InputError:  # such as log(tenure), or a job's sector, for someone with no job
+            frame, weights = indices.frame.take(self.seen), pick(indices.weights, self.seen)
+            indices = replace(indices, frame=frame, weights=weights)
+        return (indices, selected_mean) if kind == "selected" else (indices.only(1), identity)

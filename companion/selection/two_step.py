@@ -3,38 +3,34 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import special
 
 from companion.core import normal
-from companion.core.arrays import Array, Codes, take_rows
+from companion.core.arrays import Array, Codes, pick, take_rows
 from companion.core.errors import IdentificationError
 from companion.core.linear import gram, sandwich
-from companion.core.results import Test
+from companion.core.results import Test, wald
 from companion.selection import probit
 
 
 @dataclass(frozen=True)
 class Equations:
-    """Z (negated where S = 0) and weights for all rows; y and X for those ``seen``. Whitened."""
+    """Z (negated where S = 0), weights and the probit's gamma; y and X for the rows ``seen``."""
 
     Z: Array
     w: Array | None
+    gamma: Array
     seen: Codes
     y: Array
     X: Array
-
-    @property
-    def w_seen(self) -> Array | None:
-        return None if self.w is None else self.w[self.seen]
 
 
 class SecondStep:
     """Least squares of y on W = (X, lambda(Z'gamma)), whose coefficients are (beta, sigma_21)."""
 
-    def __init__(self, data: Equations, gamma: Array) -> None:
-        self.data, self.gamma, w = data, gamma, data.w_seen
-        index = (data.Z @ gamma)[data.seen]
-        mills = normal.mills(index)
+    def __init__(self, data: Equations) -> None:
+        self.data, self.Z, w = data, take_rows(data.Z, data.seen), pick(data.w, data.seen)
+        index = self.Z @ data.gamma
+        mills = normal.log_cdf_and_mills(index)[1]
         self.W = np.vstack([data.X.T, mills]).T
         self.WW = gram(self.W, w, self.W)
         self.mills_rsquared = _collinearity(self.WW, mills, w)
@@ -53,22 +49,27 @@ class SecondStep:
 
         ``hessian`` is the probit's. Unless ``robust``, this is Heckman's (1979) formula.
         """
-        data, W, sigma_21 = self.data, self.W, self.b[-1]
+        data, W, sigma_21, p = self.data, self.W, self.b[-1], len(hessian)
         w = 1.0 if data.w is None else data.w[data.seen]
-        Z, corner = take_rows(data.Z, data.seen), np.zeros((len(self.gamma), len(self.b)))
-        F = sigma_21 * gram(W, w * self.slope, Z)  # how the normal equations move with gamma
+        G, meat = np.zeros((2, p + len(self.b), p + len(self.b)))
+        G[:p, :p], G[p:, p:] = -hessian, self.WW
+        G[p:, :p] = sigma_21 * gram(W, w * self.slope, self.Z)  # how step two moves with gamma
         if robust:
-            F[-1] -= (w * self.slope * self.v) @ Z  # averages zero only if the model is right
-        bread = np.linalg.inv(np.block([[-hessian, corner], [F, self.WW]]))
-        if robust:
-            scores = np.zeros((len(data.Z), len(bread)), order="F")
-            scores[:, : len(F.T)] = probit.scores(data.Z, data.w, self.gamma)
-            scores[data.seen, len(F.T) :] = W * (w * self.v)[:, None]
-            return sandwich(bread, scores, cluster)
+            G[-1, :p] -= (w * self.slope * self.v) @ self.Z  # averages zero if the model is right
+            scores = np.zeros((len(data.Z), len(G)), order="F")
+            scores[:, :p] = probit.scores(data.Z, data.w, data.gamma)
+            scores[data.seen, p:] = W * (w * self.v)[:, None]
+            return sandwich(np.linalg.inv(G), scores, cluster)
         variance = max(self.sigma**2, sigma_21**2) + sigma_21**2 * self.slope  # |rho| <= 1
-        return (
-            bread @ np.block([[-hessian, corner], [corner.T, gram(W, w * variance, W)]]) @ bread.T
-        )
+        meat[:p, :p], meat[p:, p:], bread = -hessian, gram(W, w * variance, W), np.linalg.inv(G)
+        return bread @ meat @ bread.T
+
+    def exclusion_test(self, V: Array) -> Test | None:
+        """The Wald test that Z'gamma has no part outside the span of X. None if it cannot have."""
+        XZ = self.data.X.T @ self.Z / len(self.Z)
+        size, directions = np.linalg.eigh(self.Z.T @ self.Z / len(self.Z) - XZ.T @ XZ)
+        R = directions[:, size > 1e-11].T
+        return wald(R @ self.data.gamma, R @ V @ R.T) if len(R) else None
 
 
 def _collinearity(WW: Array, mills: Array, w: Array | None) -> float:
@@ -82,21 +83,3 @@ def _collinearity(WW: Array, mills: Array, w: Array | None) -> float:
             "coefficient cannot be told apart. Add a variable to the selection equation alone."
         )
     return max(float(1 - left / total), 0.0)
-
-
-def exclusion_test(data: Equations, gamma: Array, V: Array) -> Test | None:
-    """The Wald test that Z'gamma has no part outside the span of X. None if it cannot have."""
-    Z, n = take_rows(data.Z, data.seen), len(data.seen)
-    XZ = data.X.T @ Z / n
-    size, directions = np.linalg.eigh(Z.T @ Z / n - XZ.T @ XZ)
-    R = directions[:, size > 1e-11].T
-    return wald(R @ gamma, R @ V @ R.T) if len(R) else None
-
-
-def wald(estimate: Array, V: Array) -> Test:
-    """The test that all of ``estimate`` is zero. Few clusters can leave V short of rank."""
-    if np.isnan(V).any():
-        return Test(np.nan, len(V), np.nan)
-    solution, _, rank, _ = np.linalg.lstsq(V, estimate, rcond=1e-12)
-    statistic = float(estimate @ solution)
-    return Test(statistic, int(rank), float(special.chdtrc(rank, statistic)))

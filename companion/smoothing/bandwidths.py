@@ -7,8 +7,9 @@ import numpy as np
 
 from companion.core.arrays import Array
 from companion.core.errors import Notes
-from companion.smoothing.binning import Cloud, windows
+from companion.smoothing.cloud import FIRST_LEVEL, Cloud
 from companion.smoothing.kernels import KERNELS, Kernel
+from companion.smoothing.pairs import Pairs
 
 RULES = ("sheather-jones", "normal", "silverman", "cv")
 GAUSSIAN = KERNELS["gaussian"]
@@ -27,16 +28,7 @@ def refine(criterion: Callable[[float], float], grid: Array, best: int) -> float
     return float(grid[best] * np.exp(found.x))
 
 
-def pair_sum(
-    cloud: Cloud, f: Callable[[Array], Array], h: float, reach: float, bins: float
-) -> float:
-    """The sum of w_i w_j f((X_i - X_j) / h) over all i and j."""
-    p = cloud.points(h, bins, exact=100)
-    pairs = windows(p.X, p.X, np.array([h]), reach, p.w)
-    return sum(p.w[block] @ np.vecdot(f(u[0]), w) for block, u, (w,) in pairs)
-
-
-def sheather_jones(cloud: Cloud, n: float, scale: float, floor: float) -> float:
+def sheather_jones(pairs: Pairs, n: float, scale: float, floor: float) -> float:
     """Solve h = (R_K / (n R(f'')))^(1/5), estimating R(f'') with a pilot bandwidth tied to h.
 
     The constants are those of Sheather and Jones (1991). Returns 0 if no root exceeds ``floor``.
@@ -49,7 +41,7 @@ def sheather_jones(cloud: Cloud, n: float, scale: float, floor: float) -> float:
             hermite = (v - 6) * v + 3 if order == 2 else ((15 - v) * v - 45) * v + 15
             return hermite * np.exp(-0.5 * v)
 
-        total = pair_sum(cloud, derivative, g, 7, bins=3 if n < 5000 else 1.5) / np.sqrt(2 * np.pi)
+        total = pairs.total(derivative, g) / np.sqrt(2 * np.pi)
         return total / (n * (n - 1) * g ** (2 * order + 1))
 
     a, b = 1.24 * scale * n ** (-1 / 7), 1.23 * scale * n ** (-1 / 9)
@@ -69,23 +61,19 @@ def sheather_jones(cloud: Cloud, n: float, scale: float, floor: float) -> float:
     return float(np.exp(brentq(excess, near, near + step, xtol=2e-5)))
 
 
-def least_squares_cv(cloud: Cloud, h: float, kernel: Kernel, bins: int = 4) -> float:
+def least_squares_cv(cloud: Cloud, kernel: Kernel) -> Callable[[float], float]:
     """CV(h): the integral of the squared estimate, less twice the mean leave-one-out estimate."""
-    n, own = cloud.rows.w.sum(), cloud.rows.w2.sum()
-    pairs = n * n - own
-
-    def term(u: Array) -> Array:
-        return _convolution(kernel)(u) / n**2 - 2 * kernel(u) / pairs
-
-    total = pair_sum(cloud, term, h, min(2 * kernel.reach, 10), bins * kernel.fineness())
-    return float(total + 2 * own * kernel(0) / pairs) / h
+    n, own, pairs = cloud.rows.w.sum(), cloud.rows.w2.sum(), Pairs(cloud, 1 + 16 * kernel.sharpness)
+    twice, others = _convolution(kernel), (n * n - own) / 2
+    left_out = float(own * kernel(0) / others)
+    return lambda h: (pairs.total(lambda u: twice(u) / n**2 - kernel(u) / others, h) + left_out) / h
 
 
 @cache
 def _convolution(kernel: Kernel) -> Callable[[Array], Array]:
     """The density of the sum of two draws from the kernel."""
-    if kernel == GAUSSIAN:
-        return lambda u: kernel(u / np.sqrt(2)) / np.sqrt(2)
+    if kernel.name == "gaussian":
+        return lambda u: np.exp(-0.25 * u * u) * kernel.roughness
     step = kernel.reach / 1000
     K = kernel(step * np.arange(-999.5, 1000))
     table = np.pad(np.convolve(K, K) * step, 1)
@@ -94,35 +82,36 @@ def _convolution(kernel: Kernel) -> Callable[[Array], Array]:
 
 def moments(cloud: Cloud) -> tuple[float, float, float]:
     """The effective sample size, the standard deviation and the interquartile range."""
-    rows, p = cloud.rows, cloud.points(1, bins=1024)
-    total = p.w.sum()
-    n = total**2 / p.w2.sum()
-    variance = p.w @ (p.X[0] - p.w @ p.X[0] / total) ** 2 / total * n / (n - 1)
+    rows, ((x,), w, w2, *_) = cloud.rows, cloud.points(1, 2**FIRST_LEVEL, exact=8_000)
+    total = w.sum()
+    n = float(total**2 / w2.sum())
+    variance = (w * (x - (w * x).sum() / total) ** 2).sum() / total * n / (n - 1)
     place = (n - 1) * np.array([0.25, 0.75])
-    sides = np.floor(place) + np.array([[0.5], [1.5]])
+    sides = np.add.outer([0.5, 1.5], np.floor(place))
     at = np.searchsorted(np.cumsum(rows.w), sides * total / n) if cloud.weighted else sides
-    below, above = rows.X[0, np.minimum(at.astype(int), len(rows.w) - 1)]
-    return n, np.sqrt(variance), np.diff(below + place % 1 * (above - below)).item()
+    below, above = rows.X[0].take(at.astype(int), mode="clip")
+    lower, upper = below + place % 1 * (above - below)
+    return n, float(variance) ** 0.5, float(upper - lower)
 
 
-def cv_scan(cloud: Cloud, kernel: Kernel) -> tuple[Array, Array]:
-    """A falling grid, from twice the widest bandwidth that suits any density, and rough CV(h)."""
+def cv_scan(cloud: Cloud, criterion: Callable[[float], float]) -> tuple[Array, Array]:
+    """A falling grid, from twice the widest bandwidth that suits any density, and CV(h) on it."""
     n, sd, iqr = moments(cloud)
     low = max(min(sd, iqr / 1.349 or sd) * n**-0.2 / 9, cloud.gap[0] / 2)
     high = max(2.3 * min(sd, 1) * n**-0.2, 2 * low)
     grid = list(np.geomspace(high, low, 2 + int(3 * np.log(high / low))))
-    values = [least_squares_cv(cloud, h, kernel, bins=1) for h in grid]
+    values = [criterion(h) for h in grid]
     # Narrow humps need a smaller bandwidth still. With heavy ties, the fall would never end.
     while np.argmin(values) == len(grid) - 1 < 35 and not _is_heaped(cloud):
         grid.append(grid[-1] / 1.4)
-        values.append(least_squares_cv(cloud, grid[-1], kernel, bins=1))
+        values.append(criterion(grid[-1]))
     return np.array(grid), np.array(values)
 
 
 def _is_heaped(cloud: Cloud) -> bool:
     """Whether ties are so common that CV(h) falls without bound as h nears zero."""
-    p = cloud.distinct
-    return bool(p.w @ p.w > 1.547 * p.w2.sum())  # 2 K(0) / (2 K(0) - R_K), for the Gaussian
+    p, ratio = cloud.distinct, 1.547  # 2 K(0) / (2 K(0) - R_K), for the Gaussian
+    return bool((cloud.tied or cloud.weighted) and p.w @ p.w > ratio * p.w2.sum())
 
 
 def density_bandwidth(cloud: Cloud, rule: str, kernel: Kernel, notes: Notes) -> float:
@@ -131,8 +120,8 @@ def density_bandwidth(cloud: Cloud, rule: str, kernel: Kernel, notes: Notes) -> 
     if rule == "normal":
         return sd * kernel.reference_constant * n**-0.2
     if rule == "cv":
-        (grid, values), bins = cv_scan(cloud, kernel), 4 if n < 5000 else 2
-        h = refine(lambda h: least_squares_cv(cloud, h, kernel, bins), grid, int(values.argmin()))
+        grid, values = cv_scan(cloud, criterion := least_squares_cv(cloud, kernel))
+        h = refine(criterion, grid, int(values.argmin()))
         ties = "Ties make the cross-validation criterion unbounded as the bandwidth shrinks"
         if h not in grid[[0, -1]]:
             notes += [f"{ties}, so this is a local minimum."] * _is_heaped(cloud)
@@ -148,7 +137,7 @@ def density_bandwidth(cloud: Cloud, rule: str, kernel: Kernel, notes: Notes) -> 
     p = cloud.distinct
     has_atom = _is_heaped(cloud) and p.w.max() > 0.05 * p.w.sum()
     floor = max(cloud.gap[0] / 2, silverman / (4 if has_atom else 1e6))
-    h = sheather_jones(cloud, n, min(sd, iqr / 1.349 or sd), floor)
+    h = sheather_jones(Pairs(cloud), n, min(sd, iqr / 1.349 or sd), floor)
     if h < floor:
         notes.warn(
             "The values are so heavily tied that Sheather-Jones would draw a spike at each. The "

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -12,9 +12,10 @@ from companion.core.arrays import Array, Codes, Mask
 from companion.core.columns import read
 from companion.core.design import Design
 from companion.core.errors import InputError, listing, require_fraction, warn
-from companion.core.tables import Table, number
+from companion.core.sample import Sample
+from companion.core.tables import Displayed, Table, number
 from companion.smoothing.bands import pointwise_level
-from companion.smoothing.binning import Cloud
+from companion.smoothing.cloud import Cloud
 from companion.smoothing.kernels import Kernel
 
 MAX_BAND_POINTS = 20_000
@@ -22,11 +23,10 @@ STEP = 1e-5  # of a bandwidth, for derivatives by central differences
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class Curve(ABC):
+class Curve(Displayed, ABC):
     """A kernel estimate. ``nobs`` counts the rows used, and ``notes`` keeps every warning."""
 
     title: str
-    names: tuple[str, ...]
     label: str
     nobs: int
     cov_type: str
@@ -37,7 +37,19 @@ class Curve(ABC):
     cloud: Cloud
     cluster: Codes | None
     index: pd.Index
-    design: Design | None = None
+    design: Design
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.design.names[1:]
+
+    @classmethod
+    def of(cls, sample: Sample, bandwidth: Any, **fields: Any) -> Self:
+        """A curve fitted to ``sample``, with the ``bandwidth`` option as the user gave it."""
+        rule = bandwidth if isinstance(bandwidth, str) else "given"
+        facts: dict[str, Any] = {"nobs": sample.n, "cov_type": sample.cov_type, "rule": rule}
+        rows: dict[str, Any] = {"cluster": sample.cluster, "index": sample.frame.index}
+        return cls(notes=tuple(sample.notes), **facts, **rows, **fields)
 
     @abstractmethod
     def _estimate(self, at: Array) -> Array: ...
@@ -143,11 +155,8 @@ class Curve(ABC):
     def _values(self, points: Any) -> tuple[Array, Mask, pd.Index]:
         """The complete points as rows of a matrix, which points those are, and all labels."""
         if isinstance(points, pd.DataFrame):
-            names = self.names if self.design is None else self.design.variables
-            frame, complete, _ = read(points, names)
-            if self.design is not None:
-                return self.design.matrix(frame)[:, 1:], complete, points.index
-            points = points.loc[:, [str(c).strip() == names[0] for c in points]].iloc[:, 0]
+            frame, complete, _ = read(points, self.design.variables)
+            return self.design.matrix(frame)[:, 1:], complete, points.index
         X = as_numbers(points, "points", missing=True)
         X = X.reshape(-1, 1) if self.cloud.d == 1 and X.ndim < 2 else np.atleast_2d(X)
         if X.shape[1:] != (self.cloud.d,):
@@ -169,6 +178,8 @@ class Curve(ABC):
                 f"There are too few data near {unknown:,} of the {len(complete):,} points, so "
                 "their values are missing. A wider bandwidth would reach further."
             )
+        if len(values) == len(complete):
+            return values
         out = np.full((len(complete), *values.shape[1:]), np.nan)
         out[complete] = values
         return out
@@ -180,12 +191,6 @@ class Curve(ABC):
         steps = STEP * np.minimum(self.h, 1)
         rises = [function(at + e[:, None]) - function(at - e[:, None]) for e in np.diag(steps)]
         return np.column_stack(rises) / (2 * steps * self.cloud.unit)
-
-    def _repr_html_(self) -> str:
-        return self.summary().to_html()
-
-    def __repr__(self) -> str:
-        return repr(self.summary())
 
 
 def as_numbers(values: Any, option: str, missing: bool = False) -> Array:

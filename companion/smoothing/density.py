@@ -7,14 +7,18 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from companion.core.arrays import Array
+from companion.core.arrays import Array, pick
+from companion.core.design import build
 from companion.core.errors import InputError, require_choice
-from companion.core.sample import Sample, numbers, prepare
+from companion.core.formula import plain
+from companion.core.sample import Sample, prepare
 from companion.smoothing.bands import sampling_error
 from companion.smoothing.bandwidths import RULES, cv_scan, density_bandwidth, least_squares_cv
-from companion.smoothing.binning import BINS, Cloud, Points, distances, evaluate, windows
+from companion.smoothing.binning import BINS, Points
+from companion.smoothing.cloud import Cloud
 from companion.smoothing.curve import Curve, as_numbers, standard_bandwidths
 from companion.smoothing.kernels import Kernel, kernel_named
+from companion.smoothing.windows import distances, evaluate, windows
 
 NODES, NODE_WEIGHTS = np.polynomial.legendre.leggauss(20)
 
@@ -48,18 +52,14 @@ class Density(Curve):
     def cv_curve(self, bandwidths: Any = None) -> pd.Series:
         """The least-squares cross-validation criterion, by bandwidth."""
         _refuse_clustered_cv(self.cluster)
-        unit = self.cloud.unit
+        unit, criterion = self.cloud.unit, least_squares_cv(self.cloud, self.kernel)
         if bandwidths is None:
-            searched = cv_scan(self.cloud, self.kernel)[0]
+            searched = cv_scan(self.cloud, criterion)[0]
             grid = np.geomspace(searched[-1], searched[0], 50)
         else:
             grid = standard_bandwidths(bandwidths, unit).ravel()
-        values = [least_squares_cv(self.cloud, h, self.kernel) for h in grid] / unit
+        values = [criterion(h) for h in grid] / unit
         return pd.Series(values, pd.Index(grid * unit, name="bandwidth"), name="cv")
-
-    @property
-    def _bin_width(self) -> Array:
-        return self.h / (BINS / 2 * self.kernel.fineness(self.nobs))
 
     def _inside(self, at: Array) -> Array:
         return (self.limits[0] <= at[0]) & (at[0] <= self.limits[1])
@@ -71,7 +71,8 @@ class Density(Curve):
         for k in range(1, 1 + int(np.ceil(self.kernel.reach * self.h[0] / (2 * (b - a))))):
             shift = 2 * k * (b - a)
             images += [at - shift, at + shift, images[1] - shift, images[2] + shift]
-        p = self.cloud.points(self._bin_width, 1)
+        bins = 4 * self.kernel.fineness(self.nobs) if self.kernel.sharpness else 2
+        p = self.cloud.points(self.h, bins)
         return sum(kernel_density(p, x, self.h, self.kernel) for x in images) / self.cloud.unit
 
     def _estimate(self, at: Array) -> Array:
@@ -92,8 +93,8 @@ class Density(Curve):
         return c[:, 0].T[:, :, None], np.sum((c @ Z)[:, 0] ** 2 * K(u) * mass, axis=1)
 
     def _corrected(self, at: Array) -> tuple[Array, Array, Array, Array]:
-        p, rows = self.cloud.points(self._bin_width, 1, exact=200), self.cloud.rows
-        n, centres = p.w.sum(), []
+        p = self.cloud.points(self.h, 4 * self.kernel.fineness(self.nobs), exact=200)
+        rows, n, centres = self.cloud.rows, p.w.sum(), []
 
         def weights(x: Array) -> Array:
             u, c = distances(p.X[:, None], x, self.h)[0], self._correction(x)[0]
@@ -103,7 +104,7 @@ class Density(Curve):
             return (L - centres[-1][:, None]) / n
 
         score = np.sqrt(rows.w2) if self.cluster is None else rows.w
-        cluster = None if self.cluster is None else self.cluster[self.cloud.order]
+        cluster = pick(self.cluster, self.cloud.order)
         se, df, correlation = sampling_error(
             weights, at, self.cloud.nearest(p), score, rows.w2, cluster
         )
@@ -172,10 +173,10 @@ def kde(
     """
     K = kernel_named(kernel)
     name, sample = _sample(values, weights, cluster, cov)
-    x = numbers(sample.frame, name)
-    if not np.isfinite([x.min(), x.max()]).all():
+    x = sample.frame.numbers(name)
+    if not np.isfinite(ends := [x.min(), x.max()]).all():
         raise InputError(f"{name!r} is infinite in {np.isinf(x).sum():,} rows. Drop those rows.")
-    if x.min() == x.max():
+    if ends[0] == ends[1]:
         raise InputError(f"{name!r} is {x[0]:g} in every row, so it has no density.")
     w, counts = sample.weights, sample.cov == "classical"
     if counts and w is not None and np.any(w != w.round()):
@@ -192,21 +193,9 @@ def kde(
         h = standard_bandwidths(bandwidth, cloud.unit)
     if h.shape != (1,) or h[0] > 10 * np.ptp(limits):
         raise InputError("bandwidth must be one number, at most ten times the support's width.")
-    return Density(
-        title=f"Kernel density of {name}",
-        names=(name,),
-        label="density",
-        nobs=sample.n,
-        cov_type=sample.cov_type,
-        notes=tuple(sample.notes),
-        rule=bandwidth if isinstance(bandwidth, str) else "given",
-        kernel=K,
-        h=h,
-        cloud=cloud,
-        cluster=sample.cluster,
-        index=sample.frame.index,
-        limits=(limits[0], limits[1]),
-    )
+    design = build(plain(name), sample.frame.take(slice(1)))[0]  # to read points from frames
+    fit = {"design": design, "kernel": K, "h": h, "cloud": cloud, "limits": tuple(limits)}
+    return Density.of(sample, bandwidth, title=f"Kernel density of {name}", label="density", **fit)
 
 
 def _refuse_clustered_cv(cluster: Any) -> None:
@@ -233,8 +222,8 @@ def _sample(values: Any, weights: Any, cluster: Any, cov: str | None) -> tuple[s
             given = given.loc[values.index]
         options[option] = option + "_" * (option == name)
         columns[options[option]] = getattr(given, "array", given)
-    data = pd.DataFrame(columns, copy=False)
-    return name, prepare(data, [], columns=[name], cov=cov, default_cov="classical", **options)
+    data, w, g = pd.DataFrame(columns, copy=False), options.get("weights"), options.get("cluster")
+    return name, prepare(data, [plain(name)], w, g, cov, "classical")
 
 
 def _support(support: Any, x: Array, name: str) -> Array:

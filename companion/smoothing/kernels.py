@@ -1,11 +1,13 @@
 """Five kernels. Each has unit variance, so a bandwidth means the same whichever is used."""
 
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 
 from companion.core.arrays import Array
 from companion.core.errors import require_choice
+from companion.core.normal import LOG_ROOT_2PI
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,7 @@ class Kernel:
     def product(self, u: Array) -> Array:
         """K(u_1) K(u_2) ..., over the first axis."""
         if self.name == "gaussian":
-            return np.exp(-0.5 * np.einsum("i...,i...->...", u, u) - len(u) * np.log(2 * np.pi) / 2)
+            return np.exp(-0.5 * reduce(np.add, u * u) - len(u) * LOG_ROOT_2PI)
         t = np.minimum(np.abs(u) / self.reach, 1)
         match self.name:
             case "epanechnikov":
@@ -64,5 +66,4 @@ KERNELS = {
 
 
 def kernel_named(name: str) -> Kernel:
-    require_choice("kernel", name, KERNELS)
-    return KERNELS[name]
+    return KERNELS[require_choice("kernel", name, KERNELS)]

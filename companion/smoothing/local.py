@@ -1,64 +1,71 @@
 """Local polynomial regression on arrays: weighted least squares around each point."""
 
+from functools import cache
 from itertools import combinations_with_replacement
 
 import numpy as np
 
 from companion.core.arrays import Array, Mask
-from companion.smoothing.binning import BINS, EXACT, Cloud, Points, evaluate, windows
+from companion.smoothing.binning import BINS, EXACT, Points
+from companion.smoothing.cloud import Cloud
 from companion.smoothing.kernels import Kernel
+from companion.smoothing.windows import evaluate, windows
 
 NEAR = 3  # bandwidths: a point with no row this close has no estimate
 MAX_INFLATION = 1e4  # nor has one with this many times the variance of a local average
 ALONE = 1e-9  # a row whose neighbours carry less of its fit than this has none
 
 
+@cache
+def _products(d: int, degree: int) -> list[tuple[int, int]]:
+    """Each term of a polynomial after the constant, as an earlier term and a variable."""
+    terms = [t for p in range(degree + 1) for t in combinations_with_replacement(range(d), p)]
+    return [(terms.index(term[:-1]), term[-1]) for term in terms[1:]]
+
+
 def polynomial(u: Array, degree: int) -> Array:
-    """The regressors 1, u, u^2, ... and their cross-products, as (point, term, row)."""
-    powers = (combinations_with_replacement(range(len(u)), p) for p in range(degree + 1))
-    terms = [term for power in powers for term in power]
-    Z = np.empty((len(terms), *u.shape[1:]))
+    """The regressors 1, u, u^2, ... and their cross-products, as (term, point, row)."""
+    Z = np.empty((1 + len(products := _products(len(u), degree)), *u.shape[1:]))
     Z[0] = 1
-    for j, term in enumerate(terms[1:], 1):
-        np.multiply(Z[terms.index(term[:-1])], u[term[-1]], out=Z[j])
-    return Z.transpose(1, 0, 2)
+    for j, (earlier, variable) in enumerate(products, 1):
+        np.multiply(Z[earlier], u[variable], out=Z[j])
+    return Z
 
 
-def local_least_squares(u: Array, W: Array, degree: int) -> tuple[Array, Array, Array]:
-    """The pieces of beta = (Z'WZ)^-1 Z'W Y at each point: the inverse, Z'W, and the inflation.
+def local_least_squares(u: Array, W: Array, degree: int) -> tuple[Array, Array]:
+    """The pieces of beta = (Z'WZ)^-1 Z'W Y at each point: the inverse, and Z'W.
 
     ``u`` holds (X_i - x) / h and ``W`` the weights K(u). The intercept estimates m(x), and
-    degree 0 is Nadaraya-Watson. The inflation is each coefficient's variance over that of a
-    local average: it is huge where the nearby rows do not determine the coefficient.
+    degree 0 is Nadaraya-Watson.
     """
     Z = polynomial(u, degree)
-    ZW = Z * W[:, None]
-    S = ZW @ Z.transpose(0, 2, 1)
-    diagonal = np.einsum("ijj->ij", S)
+    ZW = (Z * W).transpose(1, 0, 2)
+    S = ZW @ Z.transpose(1, 2, 0)
+    diagonal = S.reshape(len(S), -1)[:, :: len(Z) + 1]
     # A ridge too small to see keeps S invertible where rows are tied or absent.
     diagonal[:, 1:] += 1e-13 * (diagonal[:, 1:] + diagonal[:, :1])
     diagonal += 1e-100
-    inverse = np.linalg.inv(S)
-    return inverse, ZW, np.abs(np.einsum("ijj->ij", inverse)) * S[:, :1, 0]
+    return np.linalg.inv(S), ZW
 
 
-def is_supported(K: Array, kernel: Kernel, d: int) -> Mask:
-    """Whether each point has a row within the kernel's reach, and within ``NEAR`` bandwidths."""
-    return K.max(axis=1) > kernel(NEAR) * kernel(0) ** (d - 1)
+def undetermined(inverse: Array, W: Array) -> Mask:
+    """Coefficients whose variance dwarfs a local average's, as the nearby rows cannot fix them."""
+    return np.abs(inverse.diagonal(axis1=1, axis2=2)) * W.sum(axis=1)[:, None] > MAX_INFLATION
 
 
 def local_fit(p: Points, at: Array, h: Array, degree: int, kernel: Kernel) -> Array:
     """Columns: the leverage of a unit weight at the point, m(x), and its slopes. NaN if unknown."""
-    d, scale = len(h), np.minimum(h, 1)
+    d, (peak, edge) = len(h), kernel(np.array([0.0, NEAR]))
     out = np.empty((at.shape[1], 2 + d * (degree > 0)))
     for block, u, (w, y) in windows(p.X, at, h, kernel.reach, p.w, p.y):
         K = kernel.product(u)
-        inverse, ZW, inflation = local_least_squares(rescaled(u, h), K * w, degree)
+        inverse, ZW = local_least_squares(rescaled(u, h), W := K * w, degree)
         beta = (inverse @ (ZW @ y[:, :, None]))[:, :, 0]
-        beta[(inflation > MAX_INFLATION) | ~is_supported(K, kernel, d)[:, None]] = np.nan
-        out[block, 0], out[block, 1:] = inverse[:, 0, 0] * kernel(0) ** d, beta[:, : 1 + d]
+        far = K.max(axis=1) <= edge * peak ** (d - 1)
+        beta[undetermined(inverse, W) | far[:, None]] = np.nan
+        out[block, 0], out[block, 1:] = inverse[:, 0, 0] * peak**d, beta[:, : 1 + d]
     if degree > 0:
-        out[:, 2:] /= scale
+        out[:, 2:] /= np.minimum(h, 1)
     return out
 
 
@@ -68,12 +75,11 @@ def fit(
     """:func:`local_fit` on bins that suit h. ``rough`` ones are enough for residuals."""
     narrow, exact = np.minimum(h, 1), 150 if rough and cloud.d == 1 else EXACT
     # On a line each bin keeps two points, so half as many bins will do.
-    bins = 2 if rough else BINS * kernel.fineness(len(cloud.rows.w)) / (2 if cloud.d == 1 else 1)
+    bins = 2 if rough else BINS * kernel.fineness(cloud.n) / (2 if cloud.d == 1 else 1)
     p, width = cloud.points(narrow, bins, exact), narrow / (2 if rough else BINS)
     out = evaluate(lambda x: local_fit(p, x, h, degree, kernel), at, width, exact)
     # However wide the bandwidth, the curve is not carried far past the last row.
-    X = cloud.distinct.X
-    beyond = (at < X.min(axis=1)[:, None] - 0.25) | (at > X.max(axis=1)[:, None] + 0.25)
+    beyond = (at < cloud.least[:, None] - 0.25) | (at > cloud.most[:, None] + 0.25)
     out[beyond.any(axis=0)] = np.nan
     return out
 
@@ -84,7 +90,9 @@ def residuals(
     """Each row's residual and leverage, in the cloud's order."""
     rows = cloud.rows
     leverage, fitted = fit(cloud, rows.X, h, degree, kernel, rough or cloud.d > 1).T[:2]
-    return np.nan_to_num(rows.y - fitted), np.where(np.isnan(fitted), 1, rows.w * leverage)
+    e, leverage, unknown = rows.y - fitted, rows.w * leverage, np.isnan(fitted)
+    e[unknown], leverage[unknown] = 0, 1
+    return e, leverage
 
 
 def rescaled(u: Array, h: Array) -> Array:
@@ -104,8 +112,8 @@ def leave_one_out(p: Points, h: Array, degree: int, kernel: Kernel) -> tuple[Arr
         W = kernel.product(u) * w
         if p.group is not None:
             W *= group[0] != p.group[block, None]
-        inverse, ZW, _ = local_least_squares(rescaled(u, h), W, degree)
-        fitted[block] = (inverse[:, :1] @ (ZW @ y[:, :, None]))[:, 0, 0]
+        inverse, ZW = local_least_squares(rescaled(u, h), W, degree)
+        fitted[block] = np.vecdot(inverse[:, 0], (ZW @ y[:, :, None])[:, :, 0])
         leverage[block] = inverse[:, 0, 0]
     leverage *= kernel(0) ** len(h) * np.minimum(p.w2 / p.w, p.w)
     if p.group is not None:

@@ -7,25 +7,26 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from companion.core.arrays import Array
+from companion.core.arrays import Array, pick
 from companion.core.design import Design
 from companion.core.errors import (
     IdentificationError,
     InputError,
-    Notes,
     listing,
     require_choice,
     require_count,
 )
-from companion.core.formula import ONE, Side, parse
-from companion.core.linear import whiten
+from companion.core.formula import Side, parse
+from companion.core.linear import whitener
 from companion.core.sample import Sample, prepare
 from companion.smoothing.bands import sampling_error
-from companion.smoothing.binning import BINS, Cloud, distances, evaluate
+from companion.smoothing.binning import BINS
+from companion.smoothing.cloud import Cloud
 from companion.smoothing.curve import Curve, standard_bandwidths
 from companion.smoothing.kernels import kernel_named
-from companion.smoothing.local import MAX_INFLATION, fit, local_least_squares, rescaled, residuals
-from companion.smoothing.tuning import RULES, CrossValidation, folds, rule_of_thumb
+from companion.smoothing.local import fit, local_least_squares, rescaled, residuals, undetermined
+from companion.smoothing.tuning import RULES, CrossValidation, rule_of_thumb
+from companion.smoothing.windows import distances, evaluate
 
 MAX_REGRESSORS = 5
 MAX_ROWS = 20_000_000
@@ -62,10 +63,7 @@ class KernelRegression(Curve):
         regressor = self.names[0] if regressor is None else regressor
         require_choice("regressor", regressor, self.names)
         j, cloud = self.names.index(regressor), self.cloud
-        if self.cluster is not None:
-            y, w = map(cloud.unsorted, (cloud.rows.y, cloud.rows.w))
-            cloud = Cloud(cloud.given, y, w, folds(self.cluster))
-        criterion = CrossValidation(cloud, self.degree, self.kernel)
+        criterion = CrossValidation(cloud, self.cluster, self.degree, self.kernel)
         if bandwidths is None:
             low, middle = min(criterion.lowest[j], self.h[j]), min(self.h[j], 1)
             grid = np.geomspace(max(low, middle / 5), 5 * middle, 41)
@@ -98,14 +96,13 @@ class KernelRegression(Curve):
 
         def weights(x: Array) -> Array:
             u = distances(p.X[:, None], x, h)
-            inverse, ZW, inflation = local_least_squares(
-                rescaled(u, h), self.kernel.product(u) * p.w, degree
-            )
+            W = self.kernel.product(u) * p.w
+            inverse, ZW = local_least_squares(rescaled(u, h), W, degree)
             L = (inverse[:, :1] @ ZW)[:, 0]
-            centres.append(np.where(inflation[:, 0] < MAX_INFLATION, L @ p.y, np.nan))
+            centres.append(np.where(undetermined(inverse, W)[:, 0], np.nan, L @ p.y))
             return L / p.w
 
-        cluster = None if self.cluster is None else self.cluster[cloud.order]
+        cluster = pick(self.cluster, cloud.order)
         se, df, correlation = sampling_error(weights, at, point, rows.w * e, rows.w2, cluster)
         if self.cov_type == "classical":
             df[:] = df_resid
@@ -180,80 +177,48 @@ def kernel_regression(
     1.48 [-106.4, 24.7]
     """
     outcome, regressors = parse(formula, data, reserved=(weights, cluster))
-    sample = prepare(data, [outcome, regressors], weights=weights, cluster=cluster, cov=cov)
+    sample = prepare(data, [outcome, regressors], weights, cluster, cov)
     design, X = smoothed_columns(sample, regressors, MAX_REGRESSORS)
-    return smooth(
-        *sample.outcome(outcome), design, X, sample, degree, bandwidth, kernel, sample.notes
-    )
+    name, y = sample.outcome(outcome)
+    return smooth(sample, name, Cloud(X, y, sample.weights), design, degree, kernel, bandwidth)
 
 
 def smoothed_columns(sample: Sample, side: Side, most: int) -> tuple[Design, Array]:
     """The variables to smooth over, checked."""
-    if ONE not in side.terms:
-        raise InputError("A local fit always has a constant. Remove the '- 1' or '0 +'.")
     if sample.n > MAX_ROWS:
         raise InputError(f"{sample.n:,} rows is past the limit of {MAX_ROWS:,} for smoothing.")
-    design, X = sample.design(side)
+    design, X = sample.regressors(side)
     if factors := [name for name, levels in design.levels.items() if len(levels) > 2]:
         raise InputError(
             f"A kernel cannot smooth over the factor {listing(factors)}. Fit each level "
             "separately, or make it a linear regressor in robinson()."
         )
-    if not 1 <= X.shape[1] - 1 <= most:
-        raise InputError(f"Smoothing takes 1 to {most} variables, not {X.shape[1] - 1}.")
-    if X.shape[1] > 2 or sample.n < 5 or X[:, 1].min() == X[:, 1].max():
-        whiten(X, design.names)  # names any constant or collinear column
+    if not 1 <= X.shape[1] <= most:
+        raise InputError(f"Smoothing takes 1 to {most} variables, not {X.shape[1]}.")
+    if X.shape[1] > 1 or sample.n < 5 or X.min() == X.max():
+        whitener(design.matrix(sample.frame), design.names)  # names any constant or collinear one
     if sample.n < 5:
         raise IdentificationError(f"Smoothing needs at least 5 rows, not {sample.n}.")
     design.require_rowwise(sample.frame)
-    return design, X[:, 1:]
+    return design, X
 
 
 def smooth(
-    name: str,
-    y: Array,
-    design: Design,
-    X: Array,
-    sample: Sample,
-    degree: int,
-    bandwidth: Any,
-    kernel: str,
-    notes: Notes,
+    sample: Sample, name: str, cloud: Cloud, design: Design, degree: int, kernel: str, rule: Any
 ) -> KernelRegression:
-    """The kernel regression of ``y`` on checked columns."""
+    """The kernel regression of a cloud's outcome, with the user's ``bandwidth`` as its rule."""
     require_count("degree", degree, 0, 2)
-    if y.min() == y.max():
-        raise IdentificationError(f"{name!r} is the same in every row.")
     K, names = kernel_named(kernel), design.names[1:]
-    cloud = Cloud(X, y, sample.weights)
-    if not isinstance(bandwidth, str):
-        if isinstance(bandwidth, Mapping | pd.Series):
-            named = set(bandwidth.keys()) == set(names)
-            bandwidth = [bandwidth[name] for name in names] if named else []
-        if np.shape(bandwidth) not in ((), (cloud.d,)):
+    if not isinstance(rule, str):
+        if isinstance(rule, Mapping | pd.Series):
+            rule = [rule[name] for name in names] if set(rule.keys()) == set(names) else []
+        if np.shape(rule) not in ((), (cloud.d,)):
             raise InputError(f"bandwidth needs one number for each of {listing(names)}.")
-        h = standard_bandwidths(bandwidth, cloud.unit)
-    elif bandwidth == "cv":
-        grouped = (
-            cloud if sample.cluster is None else Cloud(X, y, sample.weights, folds(sample.cluster))
-        )
-        h = CrossValidation(grouped, degree, K).select(notes, name)
+        h = standard_bandwidths(rule, cloud.unit)
+    elif require_choice("bandwidth", rule, RULES) == "cv":
+        h = CrossValidation(cloud, sample.cluster, degree, K).select(sample.notes, name)
     else:
-        require_choice("bandwidth", bandwidth, RULES)
         h = rule_of_thumb(cloud, K)
-    return KernelRegression(
-        title=f"{NAMES[degree]} regression of {name}",
-        names=names,
-        label=name,
-        nobs=sample.n,
-        cov_type=sample.cov_type,
-        notes=tuple(notes),
-        rule=bandwidth if isinstance(bandwidth, str) else "given",
-        kernel=K,
-        h=h,
-        cloud=cloud,
-        cluster=sample.cluster,
-        index=sample.frame.index,
-        design=design,
-        degree=degree,
-    )
+    title = f"{NAMES[degree]} regression of {name}"
+    fields = {"design": design, "kernel": K, "h": h, "cloud": cloud, "degree": degree}
+    return KernelRegression.of(sample, rule, title=title, label=name, **fields)

@@ -1,31 +1,29 @@
 """Robinson's double-residual estimator of a partially linear model (Chapter 8)."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from companion.core.arrays import Array, Codes, Mask
-from companion.core.columns import Frame, read
-from companion.core.design import Design
+from companion.core.arrays import Array
 from companion.core.errors import IdentificationError, InputError, Notes, listing
-from companion.core.formula import ONE, parse, parse_side
-from companion.core.linear import least_squares, whiten
-from companion.core.lone import withhold_slopes
+from companion.core.formula import parse, parse_side
+from companion.core.indices import Indices, identity
+from companion.core.linear import whitener
+from companion.core.ols import residual_slopes
 from companion.core.results import Result
 from companion.core.sample import prepare
-from companion.smoothing.binning import Cloud
-from companion.smoothing.kernels import KERNELS
+from companion.smoothing.absorbed import refuse_absorbed
+from companion.smoothing.cloud import Cloud
 from companion.smoothing.local import residuals
 from companion.smoothing.regression import KernelRegression, smooth, smoothed_columns
 
 MAX_CONTROLS = 3  # with more, the first stages' bias outlasts the standard error
 MAX_REGRESSORS = 200
 TRIM = 0.9999
-ABSORBED = 1e-3
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -36,9 +34,7 @@ class RobinsonResult(Result):
     partialled: Array
     stages: tuple[str, ...]
     controls: tuple[str, ...]
-    design: Design
-    means: Array
-    frame: Frame
+    linear: Indices  # D'theta less its mean
     fit_curve: Callable[[], KernelRegression]
 
     @property
@@ -49,7 +45,7 @@ class RobinsonResult(Result):
     @property
     def residuals(self) -> pd.DataFrame:
         """The outcome and the regressors, less their kernel regressions on the controls."""
-        return pd.DataFrame(self.partialled, self.frame.index, list(self.stages), copy=True)
+        return pd.DataFrame(self.partialled, self.linear.frame.index, list(self.stages), copy=True)
 
     @cached_property
     def curve(self) -> KernelRegression:
@@ -58,13 +54,7 @@ class RobinsonResult(Result):
 
     def predict(self, data: pd.DataFrame | None = None) -> pd.Series:
         """D'theta + g(X) for the fitted rows, or for ``data``."""
-        frame, complete = self.frame, np.ones(len(self.frame.index), dtype=bool)
-        if data is not None:
-            self.design.require_rowwise(self.frame)
-            frame, complete, _ = read(data, self.design.variables, self.design.levels)
-        linear = np.full(len(complete), np.nan)
-        linear[complete] = (self.design.matrix(frame)[:, 1:] - self.means) @ self.estimates
-        return self.curve.predict(data) + linear
+        return self.curve.predict(data) + self.linear.predict(identity, data).to_numpy()
 
     def plot(self, ax: Any = None, *, uniform: bool = True, alpha: float = 0.05) -> Any:
         """Draw ``curve`` with its band."""
@@ -114,104 +104,50 @@ def robinson(
     """
     smoothed = parse_side(controls, "controls")
     outcome, linear = parse(formula, data, reserved=(weights, cluster, *smoothed.variables))
-    sample = prepare(data, [outcome, linear, smoothed], weights=weights, cluster=cluster, cov=cov)
-    (name, y), (design, D) = sample.outcome(outcome), sample.design(linear)
-    if ONE not in linear.terms or not 1 < D.shape[1] <= MAX_REGRESSORS + 1:
+    sample = prepare(data, [outcome, linear, smoothed], weights, cluster, cov)
+    (name, y), (design, D) = sample.outcome(outcome), sample.regressors(linear)
+    if not 1 <= D.shape[1] <= MAX_REGRESSORS:
         raise InputError(f"The formula needs its constant and 1 to {MAX_REGRESSORS} regressors.")
     if set(outcome.variables) <= set(smoothed.variables):
         raise InputError(f"The outcome {name!r} is among the controls. Remove it there.")
-    whiten(D, design.names)  # names collinear regressors before any smoothing
-    names, D, notes = design.names[1:], D[:, 1:], sample.notes
+    T = whitener(design.matrix(sample.frame), design.names)[1][1:, 1:]  # names collinear ones
     control_design, X = smoothed_columns(sample, smoothed, MAX_CONTROLS)
-    first_stage = partial(
-        smooth, design=control_design, X=X, sample=sample, degree=degree, kernel=kernel
-    )
-    _require_variation(names, y, D, X, sample.cluster)
+    stages, cloud = (name, *design.names[1:]), Cloud(X, y, sample.weights)
+    refuse_absorbed(stages[1:], cloud, D, T, y if sample.cluster is None else sample.cluster)
+    rules = [bandwidth] * len(stages)
+    if isinstance(bandwidth, pd.DataFrame):
+        if sorted(map(str, bandwidth.index)) != sorted(stages):
+            raise InputError(f"A frame of bandwidths needs one row for each of {listing(stages)}.")
+        rules = [bandwidth.loc[stage] for stage in stages]
 
-    stages, by_stage = (name, *names), isinstance(bandwidth, pd.DataFrame)
-    if by_stage and sorted(map(str, bandwidth.index)) != sorted(stages):
-        raise InputError(f"A frame of bandwidths needs one row for each of {listing(stages)}.")
+    regression = partial(smooth, design=control_design, degree=degree, kernel=kernel)
     tilde, kept = np.empty((sample.n, len(stages)), order="F"), np.ones(sample.n, dtype=bool)
-    widths = []
-    for j, (stage, values) in enumerate(zip(stages, [y, *D.T], strict=True)):
-        h = bandwidth.loc[stage] if by_stage else bandwidth
-        fit = first_stage(stage, values, bandwidth=h, notes=notes)
-        stage_fit = residuals(fit.cloud, fit.h, degree, fit.kernel)
-        tilde[:, j], leverage = map(fit.cloud.unsorted, stage_fit)
-        kept &= leverage < TRIM
-        widths.append(fit.h * fit.cloud.unit)
-        del fit, stage_fit, leverage  # or two stages would be in memory at once
+    widths = np.empty((len(stages), cloud.d))
+    for j, (stage, values, rule) in enumerate(zip(stages, [y, *D.T], rules, strict=True)):
+        fit = regression(sample, stage, cloud := cloud.with_outcome(values), rule=rule)
+        tilde[cloud.order, j], leverage = residuals(cloud, fit.h, degree, fit.kernel)
+        kept[cloud.order[leverage >= TRIM]], widths[j] = False, fit.h * cloud.unit
     if kept.mean() < 0.5:
         raise IdentificationError(f"Only {kept.sum():,} rows have neighbours. Widen the bandwidth.")
+    rows, used = slice(None) if kept.all() else kept, sample if kept.all() else sample.subset(kept)
     if not kept.all():
-        notes.append(f"Trimmed {np.sum(~kept):,} rows with no neighbour in the controls.")
-    w = None if sample.weights is None else sample.weights[kept]
-    codes = (
-        None if sample.cluster is None else np.unique(sample.cluster[kept], return_inverse=True)[1]
-    )
-    theta, V, _ = least_squares(
-        tilde[kept, 0], tilde[kept, 1:], names=names, weights=w, cov=sample.cov, cluster=codes
-    )
-    V = withhold_slopes(V, names, D, sample)
-    means = np.average(D, axis=0, weights=sample.weights)
-    h = bandwidth.loc[name] if by_stage else bandwidth
-    return RobinsonResult(
-        title=f"Partially linear model for {name}",
-        names=names,
-        estimates=theta,
-        covariance=V,
-        nobs=int(kept.sum()),
-        cov_type=sample.cov_type,
-        df_resid=int(kept.sum() - len(theta) if codes is None else codes.max()),
-        notes=tuple(notes),
+        sample.notes.append(f"Trimmed {np.sum(~kept):,} rows with no neighbour in the controls.")
+    theta, V = residual_slopes(used, stages[1:], tilde[rows, 0], tilde[rows, 1:].copy(), D[rows])
+
+    centre = np.average(D, axis=0, weights=sample.weights) @ theta
+    rest, quiet = cloud.with_outcome(y - D @ theta + centre), replace(sample, notes=Notes())
+    return used.result(
+        RobinsonResult,
+        f"Partially linear model for {name}",
+        stages[1:],
+        theta,
+        V,
+        df_resid=used.df(len(theta)),
         details={"Smooth in": ", ".join(control_design.names[1:])},
-        bandwidths=np.array(widths),
+        bandwidths=widths,
         partialled=tilde,
         stages=stages,
         controls=control_design.names[1:],
-        design=design,
-        means=means,
-        frame=sample.frame,
-        fit_curve=partial(first_stage, name, y - (D - means) @ theta, bandwidth=h, notes=Notes()),
+        linear=Indices([design], np.append(-centre, theta), V, sample.frame),
+        fit_curve=partial(regression, quiet, name, rest, rule=rules[0]),
     )
-
-
-def _require_variation(
-    names: Sequence[str], y: Array, D: Array, X: Array, cluster: Codes | None
-) -> None:
-    """Refuse regressors that the controls determine, whatever bandwidth the user has chosen.
-
-    A first stage would leave only its own bias in such a regressor, and theta would be noise.
-    """
-    for controls in [*X.T[:, :, None], X][X.shape[1] == 1 :]:
-        absorbed = _stepwise(D, controls, y if cluster is None else cluster) | _smooth(D, controls)
-        if absorbed.any():
-            raise IdentificationError(
-                f"The controls determine {listing(np.array(names)[absorbed])} (or a combination), "
-                "which leaves no variation to identify a coefficient. Drop it, as g(X) holds its "
-                "effect. If rows repeat the same people or places, say so with cluster=."
-            )
-
-
-def _stepwise(D: Array, X: Array, unit: Array | Codes) -> Mask:
-    """Columns that are constant wherever X is tied, and change rarely or have few chances to."""
-    order = np.lexsort(X.T)
-    D, tied = D[order], (np.diff(X[order], axis=0) == 0).all(axis=1)
-    changes, distinct = np.diff(D, axis=0) != 0, D[np.append(True, ~tied)]
-    units_tie = np.sum(tied & (np.diff(unit[order]) != 0)) > len(distinct)
-    unusual = np.sum(distinct != np.median(distinct, axis=0), axis=0)
-    return ~changes[tied].any(axis=0) & (units_tie | (20 * changes.sum(axis=0) < unusual))
-
-
-def _smooth(D: Array, X: Array) -> Mask:
-    """Columns in any combination that a narrow local quadratic fits almost perfectly."""
-    (n, d), clouds = X.shape, (Cloud(X, column) for column in D.T)
-    h = np.full(d, n ** (-1 / (4 + d)) / (8 if d == 1 else 3))
-    left, leverages = zip(
-        *(residuals(c, h, 2, KERNELS["gaussian"], True) for c in clouds), strict=True
-    )
-    T = whiten(np.column_stack([np.ones(n), D]))[1][1:, 1:]
-    R, df = np.column_stack(left) @ T, np.sum(1 - leverages[0])
-    sums, directions = np.linalg.eigh(R.T @ R)
-    loadings = T @ directions[:, sums < ABSORBED * (df - D.shape[1] - 2)] * D.std(axis=0)[:, None]
-    return (np.abs(loadings) > 0.1).any(axis=1)

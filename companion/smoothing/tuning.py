@@ -7,7 +7,8 @@ import numpy as np
 from companion.core.arrays import Array, Codes
 from companion.core.errors import InputError, Notes
 from companion.smoothing.bandwidths import refine
-from companion.smoothing.binning import BINS, EXACT, Cloud, Points
+from companion.smoothing.binning import BINS, EXACT, Points
+from companion.smoothing.cloud import Cloud
 from companion.smoothing.kernels import Kernel
 from companion.smoothing.local import leave_one_out
 
@@ -24,9 +25,12 @@ class CrossValidation:
     Past ``EXACT`` rows, clusters are left out a tenth of them at a time.
     """
 
-    def __init__(self, cloud: Cloud, degree: int, kernel: Kernel) -> None:
+    def __init__(self, cloud: Cloud, cluster: Codes | None, degree: int, kernel: Kernel) -> None:
+        if cluster is not None:
+            y, w = map(cloud.unsorted, (cloud.rows.y, cloud.rows.w))
+            cloud = Cloud(cloud.given, y, w, cluster if cloud.n <= EXACT else cluster % FOLDS)
         self.cloud, self.degree, self.kernel = cloud, degree, kernel
-        self.n, self.d = len(cloud.rows.w), cloud.d
+        self.n, self.d = cloud.n, cloud.d
         self.typical = self.n ** (-1 / (4 + self.d)) / 4
         self.step = cloud.gap / 4  # at this bandwidth each whole number has its own mean
         self.lowest = np.maximum(self.step, self.typical / 15)
@@ -45,7 +49,7 @@ class CrossValidation:
         """Minimise CV(h), unless a few outlying rows would decide it at the others' expense."""
         trials, scores = self._scan_line() if self.d == 1 else self._scan_box()
         # Errors as small as rounding are ties, which go to the first and smoothest trial.
-        scores = np.maximum(scores, 1e-16 * np.mean(self.cloud.rows.y**2))
+        scores = np.maximum(scores, 1e-16 * np.vdot(y := self.cloud.rows.y, y) / self.n)
         overall, inner = scores[scores.argmin(axis=0)[[ALL, MIDDLE]]]
         costly = overall[MIDDLE] > inner[MIDDLE] * (1 + TAIL_ALLOWANCE * self.d / self.n)
         part = MIDDLE if costly and overall[SUPPORTED] > inner[SUPPORTED] else ALL
@@ -130,19 +134,16 @@ class CrossValidation:
         return np.exp(downhill(min(ends, key=lambda end: end.fun).x, self.fine, 2e-4).x)
 
 
-def folds(cluster: Codes) -> Codes:
-    """The groups that cross-validation leaves out together."""
-    return cluster if len(cluster) <= EXACT else cluster % FOLDS
-
-
 def rule_of_thumb(cloud: Cloud, kernel: Kernel) -> Array:
     """Fan and Gijbels: h^5 = R_K sigma^2 range / (n mean(m''^2)), from a quartic pilot."""
     p = cloud.points(np.full(cloud.d, 0.01))
     p = p.take(np.abs(p.X[0]) < 5)  # a wild outlier would bend the quartic and stretch the range
     x = p.X[0]
-    if cloud.d > 1 or len(np.unique(x)) < 6:
+    if cloud.d > 1 or len(values := np.unique(x)) < 6:
         raise InputError("The rule of thumb needs one regressor with six or more values. Use 'cv'.")
-    pilot = np.polynomial.Polynomial.fit(x, p.y, 4, w=np.sqrt(p.w))
-    noise = np.sum(p.w * (p.y - pilot(x)) ** 2 + p.ss) * p.w2.sum() / p.w.sum() ** 2
-    h = (kernel.roughness * noise * np.ptp(x) / (p.w @ pilot.deriv(2)(x) ** 2)) ** 0.2
-    return np.clip([h], np.median(np.diff(np.unique(x))) / 2, WIDEST)
+    Z, root = np.vander(x - 0.5, 5, increasing=True), np.sqrt(p.w)
+    b = np.linalg.lstsq(Z * root[:, None], p.y * root)[0]
+    noise = np.sum(p.w * (p.y - Z @ b) ** 2 + p.ss) * p.w2.sum() / p.w.sum() ** 2
+    curvature = p.w @ (Z[:, :3] @ (b[2:] * [2, 6, 12])) ** 2
+    h = (kernel.roughness * noise * np.ptp(x) / curvature) ** 0.2
+    return np.clip([h], np.median(np.diff(values)) / 2, WIDEST)

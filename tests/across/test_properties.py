@@ -84,15 +84,25 @@ def test_whole_number_weights_are_repeated_rows(estimator, data):
 
 
 @each()
-def test_the_frame_is_untouched_and_the_result_keeps_its_own_copy(estimator, data):
-    data.loc[:2, "x"] = np.nan
+@pytest.mark.parametrize("form", ["gaps", "complete", "one array"])
+def test_the_frame_is_untouched_and_the_result_keeps_its_own_copy(estimator, data, form):
+    if form == "gaps":
+        data.loc[:2, "x"] = np.nan
+    if form == "one array":  # which the frame shares, so that pandas cannot protect a reader
+        array = np.array(data.assign(g=data["g"] == "west"), dtype=float, order="F")
+        data = pd.DataFrame(array, columns=data.columns, copy=False)
     before, state = data.copy(), np.random.get_state()[1].copy()  # noqa: NPY002
     fit = estimator(data, cluster="group")
     expected = estimator.digest(before, fit)
     pd.testing.assert_frame_equal(data, before)
     assert_array_equal(np.random.get_state()[1], state)  # noqa: NPY002
+    predictions = fit.predict() if hasattr(fit, "predict") else None
+    if form == "one array":
+        array[:] = 0.0
     data.loc[:, ["x", "y", "d"]] = 0.0
     assert_array_equal(estimator.digest(before, fit), expected)
+    if predictions is not None:
+        assert_array_equal(fit.predict(), predictions)
 
 
 @each()

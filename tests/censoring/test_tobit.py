@@ -49,8 +49,8 @@ def test_agrees_with_r(file, case):
 def test_sampling_weights_give_the_sandwich_of_weighted_scores(mroz, column):
     fit = cp.tobit(BASE, mroz, weights=column, cov="robust")
     X, w = np.c_[np.ones(753), mroz[list(fit.names[1:])]], mroz[column].to_numpy()
-    scores = jacobian(lambda t: w * row_likelihoods(t, mroz["hours"], X), fit.theta)
-    bread = cp.tobit(BASE, mroz, weights=column, cov="classical").theta_covariance
+    scores = jacobian(lambda t: w * row_likelihoods(t, mroz["hours"], X), fit.indices.theta)
+    bread = cp.tobit(BASE, mroz, weights=column, cov="classical").indices.covariance
     expected = np.sqrt(np.diag(bread @ scores.T @ scores @ bread) * 753 / 752)
     assert_allclose(fit.bse, expected[:-1], rtol=1e-6)
 
@@ -107,7 +107,7 @@ def test_effects_are_differences_of_predictions(mroz, kind, at):
     rows = data if at == "average" else data.assign(**at)
 
     def effects(theta):
-        moved = replace(fit, theta=theta)
+        moved = replace(fit, indices=replace(fit.indices, theta=theta))
 
         def mean(**values):
             return np.average(moved.predict(rows.assign(**values), kind=kind), weights=data["pw"])
@@ -119,10 +119,10 @@ def test_effects_are_differences_of_predictions(mroz, kind, at):
 
     ours = fit.marginal_effects(kind=kind, at=at).tidy()
     ours = ours.loc[["town[T.yes]", "educ", "exper", "faminc"]]
-    assert_allclose(ours["estimate"], effects(fit.theta), rtol=1e-5)
+    assert_allclose(ours["estimate"], effects(fit.indices.theta), rtol=1e-5)
     if kind == "censored" and at == "average":
-        J = jacobian(effects, fit.theta, 1e-4)
-        assert_allclose(ours["se"], np.sqrt(np.diag(J @ fit.theta_covariance @ J.T)), rtol=1e-4)
+        J = jacobian(effects, fit.indices.theta, 1e-4)
+        assert_allclose(ours["se"], np.sqrt(np.diag(J @ fit.indices.covariance @ J.T)), rtol=1e-4)
 
 
 @pytest.mark.parametrize("name", ["mroz_left", "affairs_left", "charity_left", "tobacco_left"])
@@ -131,8 +131,8 @@ def test_average_effect_errors_match_a_numerical_delta_method(name):
     data = reference_data(case)
     fit = cp.tobit(case["formula"], data)
     X = np.c_[np.ones(len(data)), data[list(fit.names[1:])]]
-    J = jacobian(lambda t: norm.cdf(X @ t[:-1] / np.exp(t[-1])).mean() * t[1:-1], fit.theta)
-    expected = np.sqrt(np.diag(J @ fit.theta_covariance @ J.T))
+    J = jacobian(lambda t: norm.cdf(X @ t[:-1] / np.exp(t[-1])).mean() * t[1:-1], fit.indices.theta)
+    expected = np.sqrt(np.diag(J @ fit.indices.covariance @ J.T))
     assert_allclose(fit.marginal_effects().bse, expected, rtol=1e-6)
 
 
@@ -141,10 +141,14 @@ def test_prediction_errors_match_a_numerical_delta_method(mroz, kind):
     fit = cp.tobit("hours ~ educ", mroz, scale="~ age")
 
     def predict(theta):
-        return replace(fit, theta=theta).predict(mroz[:3], kind=kind).to_numpy()
+        return (
+            replace(fit, indices=replace(fit.indices, theta=theta))
+            .predict(mroz[:3], kind=kind)
+            .to_numpy()
+        )
 
-    J = jacobian(predict, fit.theta)
-    expected = np.sqrt(np.diag(J @ fit.theta_covariance @ J.T))
+    J = jacobian(predict, fit.indices.theta)
+    expected = np.sqrt(np.diag(J @ fit.indices.covariance @ J.T))
     assert_allclose(fit.predict(mroz[:3], kind=kind, se=True)["se"], expected, rtol=1e-6)
 
 
@@ -167,7 +171,7 @@ def test_heavy_censoring_matches_a_general_optimiser():
     fit = cp.tobit("y ~ x", pd.DataFrame({"x": x, "y": y}))
     X = np.c_[np.ones(1000), x]
     slow = optimize.minimize(lambda t: -row_likelihoods(t, y, X).sum(), np.zeros(3))
-    assert_allclose(fit.theta, slow.x, atol=1e-4)
+    assert_allclose(fit.indices.theta, slow.x, atol=1e-4)
     assert abs(fit.params["x"] - 1) < 3 * fit.bse["x"]
 
 

@@ -39,11 +39,11 @@ def test_lasso_with_a_smaller_constant():
     case = read_cases("lasso")["wage1_interactions_rlasso_lasso_c05"]
     data = reference_data(case)
     outcome, regressors = parse(case["formula"], data)
-    sample = prepare(data, [outcome, regressors])
-    y, (names, X) = sample.outcome(outcome)[1], sample.regressors(regressors)
+    sample = prepare(data, [outcome, regressors], None, None)
+    y, (design, X) = sample.outcome(outcome)[1], sample.regressors(regressors)
     spreads = standardise(X)[1]
     ours = plug_in_lasso(X, y - y.mean(), post=False, c=0.5) / spreads
-    theirs = [case["results"]["coef"].get(name, 0) for name in names]
+    theirs = [case["results"]["coef"].get(name, 0) for name in design.names[1:]]
     assert_allclose(ours, theirs, rtol=case["tolerance"]["coef_rtol"])
 
 

@@ -173,7 +173,7 @@ def test_predictions_and_effects_with_a_variable_in_both_equations(draw, method,
         return np.mean(mean(theta, x + 1e-4) - mean(theta, x - 1e-4)) / 2e-4
 
     theta = np.r_[fit.selection.params, fit.params.iloc[:3], fit.rho * fit.sigma]
-    V, J, j = fit.theta_covariance, jacobian(mean, theta), jacobian(effect, theta, 1e-4)
+    V, J, j = fit.indices.covariance, jacobian(mean, theta), jacobian(effect, theta, 1e-4)
     predicted, effects = fit.predict(data, kind=kind, se=True), fit.marginal_effects(kind=kind)
     assert_allclose(predicted["prediction"], mean(theta), atol=1e-9)
     assert_allclose(predicted["se"], np.sqrt(np.sum(J @ V * J, axis=1)), rtol=1e-4, atol=1e-8)
@@ -186,7 +186,7 @@ def test_classical_and_robust_joint_covariances_agree_in_a_large_sample(draw, me
     """Heckman's formula has no published block between the two steps, and effects need it."""
     data = draw(60_000, 0.8)
     V, W = (
-        cp.heckit(*MODEL, data, method=method, cov=cov).theta_covariance
+        cp.heckit(*MODEL, data, method=method, cov=cov).indices.covariance
         for cov in ("classical", "robust")
     )
     assert np.abs((V - W) / np.sqrt(np.outer(np.diag(V), np.diag(V)))).max() < 0.04

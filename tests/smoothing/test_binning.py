@@ -7,7 +7,8 @@ import pandas as pd
 import pytest
 
 import companion as cp
-from companion.smoothing import binning
+from companion.smoothing import pairs
+from companion.smoothing.cloud import Cloud
 from companion.smoothing.kernels import KERNELS
 from tests.smoothing.plain import SHAPES, local_weights
 
@@ -75,7 +76,8 @@ def test_bandwidths_are_those_of_the_exact_criteria(shape, monkeypatch):
         return [cp.kde(x).bandwidth, cp.kde(x, bandwidth="cv").bandwidth, fit.bandwidth["x"]]
 
     binned = chosen()
-    monkeypatch.setattr(binning.Cloud, "points", lambda self, *args, **options: self.distinct)
+    monkeypatch.setattr(pairs, "FEW_PAIRS", np.inf)
+    monkeypatch.setattr(Cloud, "points", lambda self, *args, **options: self.distinct)
     np.testing.assert_allclose(binned, chosen(), rtol=0.01)
 
 
