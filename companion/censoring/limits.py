@@ -98,7 +98,7 @@ class Limits:
                 f"Nothing is censored: {name!r} runs from {y.min():g} to {y.max():g}, and the "
                 f"limits are left={self.left!r} and right={self.right!r}."
             )
-        return name, y.clip(left, right, out=y), left, right
+        return name, y.clip(left, right), left, right
 
     def refuse_pile(self, name: str, y: Array, side: str, limit: Any) -> None:
         """Refuse a heap at one end of y that the limit misses. An infinite limit allows it."""

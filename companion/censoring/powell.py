@@ -87,12 +87,13 @@ class Powell:
             return 0.0, 0.0, -1
         move = move.take(ahead)
         t = gap.take(ahead) / move
-        order = t.argsort()
-        t, bend = t.take(order), (bends.take(ahead) * np.abs(move)).take(order)
+        t, move, ahead = t.take(order := t.argsort()), move.take(order), ahead.take(order)
+        bend = bends.take(ahead) * np.abs(move)
+        del move, order
         # The tiny tilt keeps rounding error from luring the walk along a flat edge.
         height = t * (bend.cumsum() + (slope + 1e-11 * len(gap))) - (bend * t).cumsum()
         best = height.argmin()
-        return height[best], t[best], rows[ahead[order[best]]]
+        return height[best], t[best], rows[ahead[best]]
 
     def descend(
         self, b: Array, basis: Codes | None = None, *, climb: bool = False
@@ -109,10 +110,10 @@ class Powell:
             pull = np.where(fit < self.y, below * (fit > self.left), above * (fit < self.right))
             fit[exact], pull[exact] = self.y[exact], 0
             gap, drift = positions - fit.take(rows), pull @ X @ edges
+            del fit, pull  # each is as long as the data
             slopes = np.array([drift + above[basis] * held, -drift - below[basis] * held])
-            for choice in (
-                (slopes / np.sqrt((edges * edges).sum(axis=0))).argsort(axis=None).tolist()
-            ):
+            steepness = slopes / np.sqrt((edges * edges).sum(axis=0))
+            for choice in steepness.argsort(axis=None).tolist():
                 backwards, j = divmod(choice, k)
                 if slopes[backwards, j] < 0 or climb:
                     direction = -edges[:, j] if backwards else edges[:, j]

@@ -28,18 +28,34 @@ def canonical_order(*blocks: Array) -> Codes:
     """
     columns = [column for block in blocks for column in np.atleast_2d(block.T)]
     order = np.argsort(columns[0])
-    tied = _repeats(columns[0][order])
+    ranked = columns[0][order]
+    tied = np.flatnonzero(ranked[1:] == ranked[:-1])  # places whose row ties with the next
     for column in columns[1:]:
-        if not tied.any():
-            break
-        # Only rows still tied are sorted again, which is far quicker than a full lexsort.
-        run = np.concatenate([[0], np.cumsum(~tied)])
-        open_rows = np.flatnonzero(np.append(tied, False) | np.append(False, tied))
-        rows = order[open_rows]
-        order[open_rows] = rows[np.lexsort((column[rows], run[open_rows]))]
-        tied &= _repeats(column[order])
+        # Only ties that a column breaks are sorted again, which is far quicker than a lexsort.
+        if np.any(column[order[tied]] != column[order[tied + 1]]):
+            follows = np.zeros(len(order) + 1, dtype=bool)
+            follows[tied + 1] = True
+            places = np.flatnonzero(follows[:-1] | follows[1:])
+            rows = order[places]
+            order[places] = rows[np.lexsort((column[rows], np.cumsum(~follows[places])))]
+            tied = tied[column[order[tied]] == column[order[tied + 1]]]
     return order
 
 
-def _repeats(values: Array) -> Mask:
-    return values[1:] == values[:-1]
+def sort_with_order(x: Array) -> tuple[Array, Codes]:
+    """``x`` sorted, and the positions that sort it.
+
+    NumPy sorts values several times faster than positions, so each value carries its position
+    in its last bits. A second sort mends the few that this leaves out of order.
+    """
+    last_bits = 2 ** len(x).bit_length() - 1
+    order = x.view(np.int64) & ~last_bits
+    order |= np.arange(len(x))
+    order.view(float).sort()
+    order &= last_bits
+    x = x.take(order)
+    if np.any(x[1:] < x[:-1]):
+        mended = np.argsort(x, kind="stable")
+        x.sort(kind="stable")
+        order = order[mended]
+    return x, order

@@ -32,9 +32,9 @@ def read(
     for position, label in enumerate(labels):
         positions.setdefault(str(label).strip(), []).append(position)
     wanted = {name: _position(name, positions) for name in names}
-    index, table = data.index if rows is None else data.index[rows], None
-    in_one_step = len(wanted) > 2 and len(data) * (len(labels) - len(wanted)) < SPARE_CELLS
-    if in_one_step and rows is None and all(map(_is_plain, set(data.dtypes.tolist()))):
+    index, table = data.index if rows is None else data.index.take(rows), None
+    spare = len(data) * (len(labels) - len(wanted))
+    if spare < SPARE_CELLS and all(map(_is_plain, set(data.dtypes.tolist()))):
         table = np.ascontiguousarray(data.to_numpy(float).T)
     columns, gaps, complete = {}, [], np.ones(len(index), dtype=bool)
     for name, at in wanted.items():
@@ -42,7 +42,8 @@ def read(
             column = data[labels[at]] if rows is None else data[labels[at]].take(rows)
             columns[name], missing = _clean(name, column, name in factors)
         else:
-            columns[name], missing = table[at], np.isnan(table[at])
+            columns[name] = table[at] if rows is None else table[at][rows]
+            missing = np.isnan(columns[name])
         if np.count_nonzero(missing):
             gaps.append(name)
             complete &= ~missing

@@ -160,9 +160,11 @@ def build(side: Side, frame: Frame) -> tuple[Design, Array]:
 
 
 def outcome_of(side: Side, frame: Frame) -> tuple[str, Array]:
-    """The name and values of a left-hand side."""
-    if side.products[0][:1] == side.variables:
-        frame.numbers(*side.variables)
+    """The name and values of a left-hand side. The values may be the frame's own."""
+    if side.products[0] == side.variables and len(side.variables) == 1:
+        y = frame.numbers(*side.variables)
+        if np.isfinite(np.vdot(y, y)):
+            return side.variables[0], y
     design, y = build(side, frame)
     if y.shape[1] != 1:
         raise InputError(f"The outcome {side.terms[0]} must be one column of numbers.")

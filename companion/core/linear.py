@@ -14,8 +14,8 @@ RANK_TOLERANCE = 1e-7  # a column is redundant if the others leave less of its s
 BLOCK = 8192  # rows at a time: temporaries stay in the cache, and memory does not double
 
 
-def row_blocks(n: int) -> list[slice]:
-    return [slice(at, at + BLOCK) for at in range(0, n, BLOCK)]
+def row_blocks(n: int, size: int = BLOCK) -> list[slice]:
+    return [slice(at, at + size) for at in range(0, n, size)]
 
 
 def gram(A: Array, weights: Array | None, B: Array) -> Array:
@@ -64,8 +64,9 @@ def _factor(X: Array) -> tuple[Array, Array, Array]:
     spread[spread == 0] = 1
     cross /= spread * spread[:, None]
     # Cross-products are quickest but square the conditioning, so hard cases use QR.
-    if np.linalg.eigvalsh(cross)[0] > 1e-7:
-        return means, lapack.dpotrf(cross)[0], spread
+    R, failed = lapack.dpotrf(cross)
+    if not failed and lapack.dpocon(R, 1)[0] > 1e-7:
+        return means, R, spread
     return means, np.asarray(np.linalg.qr((X - means) / spread, mode="r")), spread
 
 
@@ -119,8 +120,9 @@ def least_squares(
 
     ``k`` counts coefficients, with any already partialled out. Q is overwritten.
     """
-    bread = np.linalg.inv(gram(Q, w, Q))
+    bread = np.eye(len(T)) / len(y) if w is None else np.linalg.inv(gram(Q, w, Q))
     b = bread @ gram(Q, w, y)
+    b += bread @ gram(Q, w, y - Q @ b)  # what rounding left, as Q is not exactly orthogonal
     e = y - Q @ b
     if cov == "classical":
         return T @ b, gram(e, w, e) / (len(y) - k) * T @ bread @ T.T, e

@@ -26,11 +26,11 @@ def blind_spot(Q: Array, T: Array, cluster: Codes | None) -> Array:
     Q and T are as :func:`whiten` returns them.
     """
     n, k = Q.shape
-    units = np.arange(n) if cluster is None else cluster
-    leverage, whole = np.bincount(units, np.einsum("ij,ij->i", Q, Q)), n * (1 - 1e-8)
-    lone = [np.empty((0, k))]
-    for unit in np.flatnonzero(leverage > whole):
-        _, size, directions = np.linalg.svd(Q[units == unit], full_matrices=False)
+    leverage, whole, lone = np.einsum("ij,ij->i", Q, Q), n * (1 - 1e-8), [np.empty((0, k))]
+    by_unit = leverage if cluster is None else np.bincount(cluster, leverage)
+    for unit in np.flatnonzero(by_unit > whole):
+        rows = Q[[unit] if cluster is None else cluster == unit]
+        _, size, directions = np.linalg.svd(rows, full_matrices=False)
         lone.append(directions[size**2 > whole])
     unseen = np.vstack(lone) @ T.T
     return unseen.T @ unseen - MOST_UNSEEN * T @ T.T

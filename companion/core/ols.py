@@ -100,7 +100,7 @@ def ols(
     (name, y), (design, Q, T) = sample.outcome(outcome), sample.whitened(regressors)
     w, k = sample.weights, len(T)
     level = np.average(y, weights=w) if design.has_intercept else 0.0
-    y -= level  # a huge mean would cost digits
+    y = y - level  # a huge mean would cost digits
     beta, V, e = regress(sample, y, Q, T, k)
     beta[0] += level
     unexplained = float(gram(e, w, e) / gram(y, w, y))

@@ -35,7 +35,7 @@ def plug_in_lasso(
     gamma = 0.1 / np.log(n if cluster is None else cluster.max() + 1)
     lam = -2 * c * np.sqrt(n) * special.ndtri(gamma / (2 * p))
     b = refit(X, y, np.argsort(-np.abs(y @ X))[:5])
-    e, squares, spread = y - X @ b, X**2, y.std()
+    e, squares, spread = y - X @ b, X**2, np.sqrt(y @ y / n)
     for step in range(15):
         # The loadings: the standard deviation of each x_j'e / sqrt(n), kept above zero.
         if cluster is None:
@@ -44,13 +44,13 @@ def plug_in_lasso(
             psi = np.linalg.norm([np.bincount(cluster, x * e) for x in X.T], axis=1) / np.sqrt(n)
         psi = np.maximum(psi * _overfit(n, p, int(np.count_nonzero(b))), 1e-6 * spread)
         # A generous first selection keeps omitted signal out of the later loadings.
-        b = lasso_coefficients(X, y, lam * psi / (2 if post and step == 0 else 1), b != 0)
-        if np.count_nonzero(b) > 0.8 * n:
-            b[:] = 0  # such residuals say nothing about the errors, so start again from y
-        elif post:
-            b = refit(X, y, np.flatnonzero(b))
+        new = lasso_coefficients(X, y, lam * psi / (2 if post and step == 0 else 1), b != 0)
+        if np.count_nonzero(new) > 0.8 * n:
+            new[:] = 0  # such residuals say nothing about the errors, so start again from y
+        if not post or np.any((new != 0) != (b != 0)):
+            b = refit(X, y, np.flatnonzero(new)) if post else new
         previous, e = e, y - X @ b
-        if step > 0 and abs(e.std() - previous.std()) < 1e-5 * spread:
+        if step > 0 and abs(np.sqrt(e @ e / n) - np.sqrt(previous @ previous / n)) < 1e-5 * spread:
             break
     return b
 
@@ -74,6 +74,7 @@ def lasso_coefficients(X: Array, y: Array, penalties: Array, working: Mask) -> A
     from sklearn.linear_model import enet_path
 
     b, e = np.zeros(X.shape[1]), y
+    working |= X.size < 20_000  # all the columns then cost less than a second pass
     while True:
         if working.any():
             # scikit-learn minimises SSR / 2n + alpha sum|b|, with one alpha for all the columns.
@@ -82,7 +83,7 @@ def lasso_coefficients(X: Array, y: Array, penalties: Array, working: Mask) -> A
                 _, path, gap = enet_path(
                     W, y, precompute=W.T @ W, Xy=y @ W, alphas=[0.5 / len(y)], **SOLVER
                 )
-            if gap[0] > 1e-6 * y.var():
+            if gap[0] > 1e-6 * (y @ y) / len(y):
                 raise IdentificationError(
                     "The lasso did not converge. Drop near-copies of columns."
                 )

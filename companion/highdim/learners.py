@@ -12,7 +12,7 @@ from companion.core.parallel import run
 from companion.highdim.series import LinearLearner, Task
 
 LINEAR, TREES = ("series", "ols", "ridge", "lasso"), ("tree", "forest", "boosting")
-Learner = Callable[[Codes, Codes, int], Array]  # (train, test, seed) -> (tunings, rows, targets)
+Learner = Callable[[Codes, Codes, int], Array]  # (train, test, seed) -> (tunings, targets, rows)
 
 
 def draw_folds(rng: np.random.Generator, count: int, arms: Array, cluster: Codes | None) -> Codes:
@@ -47,17 +47,18 @@ class Nuisance:
         T, usable = self.task.T, self.task.usable
         by_fold = run(partial(self._predict, folds, seed), range(folds.max() + 1), **parallel)
         names = [name for name, tunings in by_fold[0].items() for _ in tunings]
-        fitted = np.concatenate([np.concatenate([*fold.values()]) for fold in by_fold], axis=1)
+        fitted = np.concatenate([np.concatenate([*fold.values()]) for fold in by_fold], axis=2)
         if not np.isfinite(fitted).all():
             raise InputError("The learner made predictions that are missing or infinite.")
         rows = np.argsort(folds.astype(np.int16), kind="stable")  # the order of the predictions
-        errors = (fitted - T[rows]) * (usable[rows, None] / T.std(axis=0))
-        squares = errors.transpose(0, 2, 1) @ errors
+        errors = fitted - T.T.take(rows, axis=1)
+        errors *= usable[rows] / T.std(axis=0)[:, None]
+        squares = np.vecdot(errors[:, :, None], errors[:, None])
         best = squares.diagonal(axis1=1, axis2=2).argmin(axis=0)
         if self.jointly:  # the same terms for every target, as in double selection
             best[:] = np.linalg.slogdet(squares + 1e-10 * len(T) * np.eye(len(best)))[1].argmin()
         chosen = np.empty_like(T)
-        chosen[rows] = fitted[best, :, np.arange(len(best))].T
+        chosen[rows] = fitted[best, np.arange(len(best))].T
         return chosen, [names[at] for at in best]
 
     def _predict(self, folds: Codes, seed: int, fold: int) -> dict[str, Array]:
@@ -101,7 +102,7 @@ def _fit(
     from sklearn.base import clone, is_classifier
 
     named, X = (True, task.X) if original is None else (False, original)
-    out = np.empty((len(models), len(test), task.T.shape[1]))
+    out = np.empty((len(models), task.T.shape[1], len(test)))
     for j, t in enumerate(task.T.T):
         level, unit = (t.mean(), t.std()) if named and not task.probability else (0, 1)
         # Trees break ties by the last digit, which single precision frees from the units.
@@ -113,7 +114,7 @@ def _fit(
                     part.random_state = seed
             model.fit(X[train], target[train])
             if is_classifier(model):
-                out[i, :, j] = model.predict_proba(X[test]) @ model.classes_
+                out[i, j] = model.predict_proba(X[test]) @ model.classes_
             else:
-                out[i, :, j] = level + unit * np.ravel(model.predict(X[test]))
+                out[i, j] = level + unit * np.ravel(model.predict(X[test]))
     return out

@@ -1,16 +1,17 @@
 """Learners that are linear in a set of terms, fitted from cross-products that the folds share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import combinations, combinations_with_replacement, islice, product
+from typing import Any
 
 import numpy as np
 from scipy import linalg, special
 
 from companion.core.arrays import Array, Codes, Mask, take_rows
 from companion.core.errors import IdentificationError
-from companion.core.linear import gram
-from companion.core.newton import newton
+from companion.core.linear import gram, row_blocks
+from companion.core.newton import Quadratic, newton
 from companion.highdim.controls import standardise
 from companion.highdim.lasso import plug_in_lasso
 
@@ -39,7 +40,7 @@ class Terms:
         # Curves stop at a cap, in standard deviations, so that they do not explode at a far-out
         # row. The score divides by a probability, so there the cap is lower and stops kinks too.
         self.cap = 2 if probability else 4
-        # A term is the product of two factors (see __call__), or a factor's distance from a knot.
+        # A term is the product of two factors (see blocks), or a factor's distance from a knot.
         terms = [(j, 0, np.nan) for j in range(p + 1)]
         if flexible:
             binary = ((X.min(axis=0) == X) | (X.max(axis=0) == X)).all(axis=0)
@@ -62,17 +63,21 @@ class Terms:
                 terms += members if len(terms) + len(members) <= MAX_TERMS else []
         self.factors, self.knots = np.array(terms)[:, :2].astype(np.intp), np.array(terms)[:, 2]
 
-    def __call__(self, rows: Codes, columns: Codes | slice = slice(None)) -> Array:
-        plain = np.ones((1 + self.X.shape[1], len(rows)))
-        self.X.T.take(rows, axis=1, out=plain[1:], mode="clip")  # any other mode copies twice
-        if not self.flexible:
-            return plain[columns].T
-        capped = plain[1:].clip(-self.cap, self.cap)
-        factors = np.concatenate([plain, capped, np.sin(capped), np.cos(capped)])
+    def blocks(self, rows: Codes, columns: Any = slice(None)) -> Iterator[tuple[slice, Array]]:
+        """Some terms (one a row) for a few ``rows`` at a time, so that they never fill memory."""
         (a, b), knots = self.factors[columns].T, self.knots[columns]
-        B, kinked = factors[a] * factors[b], ~np.isnan(knots)
-        B[kinked] = np.abs(B[kinked] - knots[kinked, None])
-        return B.T
+        for at in row_blocks(len(rows), max(1024, 2**16 // len(self.knots))):
+            plain = np.empty((1 + self.X.shape[1], len(rows[at])))
+            plain[0] = 1
+            self.X.T.take(rows[at], axis=1, out=plain[1:], mode="clip")  # other modes copy twice
+            if not self.flexible:
+                yield at, plain if len(knots) == len(plain) else plain[columns]
+                continue
+            capped = plain[1:].clip(-self.cap, self.cap)
+            factors = np.concatenate([plain, capped, np.sin(capped), np.cos(capped)])
+            B, kinked = factors[a] * factors[b], ~np.isnan(knots)
+            B[kinked] = np.abs(B[kinked] - knots[kinked, None])
+            yield at, B
 
 
 def forward_selection(
@@ -117,14 +122,14 @@ def ridge(BB: Array, BT: Array, penalty: float) -> Array:
 
 def logit(B: Array, d: Array, penalty: float, start: Array) -> Array:
     """Ridge-penalised logit. The smallest penalty keeps the slopes finite under separation."""
-    P = np.diag([0, *[max(penalty, 1e-7)] * (B.shape[1] - 1)])
+    P, sign = np.diag([0, *[max(penalty, 1e-7)] * (B.shape[1] - 1)]), 2 * d - 1
 
-    def objective(b: Array) -> tuple[float, Array, Array]:
-        m = special.expit(index := B @ b)
-        value = special.log_expit((2 * d - 1) * index).sum() - b @ P @ b / 2
-        return value, (d - m) @ B - P @ b, -gram(B, m * (1 - m), B) - P
+    def objective(b: Array) -> Quadratic:
+        observed = special.expit(sign * (B @ b))  # the probability of each row's own outcome
+        value, miss = np.log(observed + 1e-300).sum() - b @ P @ b / 2, 1 - observed
+        return value, (sign * miss) @ B - P @ b, -gram(B, observed * miss, B) - P
 
-    return newton(objective, start, tolerance=1e-5)[0]
+    return newton(objective, start, tolerance=1e-3)[0]
 
 
 class LinearLearner:
@@ -136,16 +141,16 @@ class LinearLearner:
         # Targets are standardised so that tolerances are free of their units.
         self.T = task.T.copy(order="F")
         self.levels, self.units = standardise(self.T)
-        self.range = self.T.min(axis=0), self.T.max(axis=0)
+        self.range = self.T.min(axis=0)[:, None], self.T.max(axis=0)[:, None]
         self.total = self.cross_products(np.flatnonzero(task.usable))
 
     def cross_products(self, rows: Codes) -> Array:
         q, k = len(self.terms.knots), self.T.shape[1]
         G = np.zeros((q + k, q + k))
-        for some in _blocks(rows):
-            B, T = self.terms(some), self.T[some]
-            G[:q, :q] += B.T @ B
-            G[q:] += np.hstack([T.T @ B, T.T @ T])
+        for at, B in self.terms.blocks(rows):
+            T = self.T.T.take(rows[at], axis=1)
+            G[:q, :q] += B @ B.T
+            G[q:] += np.hstack([T @ B.T, T @ T.T])
         G[:q, q:] = G[q:, :q].T
         return G
 
@@ -179,29 +184,25 @@ class LinearLearner:
         G = self.total - self.cross_products(test[self.task.usable[test]])
         tunings, k = self.tunings(G, train), self.T.shape[1]
         used = np.unique(np.concatenate([columns for columns, _ in tunings]))
-        b = np.zeros((len(tunings), len(used), k))
+        b = np.zeros((len(tunings), k, len(used)))
         if self.task.probability:
-            B = np.hstack([self.terms(some, used).T for some in _blocks(train)])
+            B, d = np.empty((len(used), len(train))), self.task.T[train, 0]
+            for at, terms in self.terms.blocks(train, used):
+                B[:, at] = terms
         for i, (columns, penalty) in enumerate(tunings):
-            at = used.searchsorted(columns)
+            own = slice(None) if len(columns) == len(used) else used.searchsorted(columns)
             if i and self.name != "ridge" and np.array_equal(columns, tunings[i - 1][0]):
                 b[i] = b[i - 1]
             elif self.task.probability:
-                d = self.task.T[train, 0]
-                b[i, at, 0] = logit(B[at].T, d, penalty * d.var(), start=b[i - 1, at, 0])
+                b[i, 0, own] = logit(B[own].T, d, penalty * d.var(), start=b[i - 1, 0, own])
             else:
                 BB = G[:-k, :-k].copy() if self.name == "ridge" else G[columns][:, columns]
-                b[i, at] = ridge(BB, G[columns, -k:], penalty)
-        slopes = b.transpose(1, 0, 2).reshape(len(used), -1)  # one product serves every tuning
-        index = np.vstack([self.terms(some, used) @ slopes for some in _blocks(test)])
-        index = index.reshape(len(test), len(b), k).transpose(1, 0, 2)
+                b[i][:, own] = ridge(BB, G[columns, -k:], penalty).T
+        slopes = b.reshape(-1, len(used))  # one product serves every tuning
+        index = np.hstack([slopes @ terms for _, terms in self.terms.blocks(test, used)])
+        index = index.reshape(len(b), k, len(test))
         if self.task.probability:
             return special.expit(index)
         if self.name == "series":  # a wild value of a control must not make a wild residual
             index = index.clip(*self.range)
-        return self.levels + self.units * index
-
-
-def _blocks(rows: Codes) -> list[Codes]:
-    """Terms are built for a few rows at a time, so that they never fill the memory."""
-    return [rows[at : at + 1024] for at in range(0, len(rows), 1024)]
+        return self.levels[:, None] + self.units[:, None] * index

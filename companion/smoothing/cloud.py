@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from companion.core.arrays import Array, Codes, pick
+from companion.core.arrays import Array, Codes, pick, sort_with_order
 from companion.core.errors import IdentificationError, InputError
 from companion.smoothing.binning import BINS, EXACT, Points, merge, run_starts
 
@@ -29,11 +29,14 @@ class Cloud:
     ) -> None:
         (self.n, self.d), self.given, self.weighted = X.shape, X, w is not None
         self.order: Any = None  # a plain density needs only the sorted values
-        if y is not None or w is not None:
-            keys = [*X.T[::-1], *([] if group is None else [group])]
-            self.order = np.lexsort(keys) if len(keys) > 1 else np.argsort(keys[0])
-        rows = np.sort(X.T) if self.order is None else X.T.take(self.order, axis=1)
-        in_order = self.d == 1 and group is None
+        if not (in_order := self.d == 1 and group is None):
+            self.order = np.lexsort([*X.T[::-1], *([] if group is None else [group])])
+            rows = X.T.take(self.order, axis=1)
+        elif y is None and w is None:
+            rows = np.sort(X.T)
+        else:
+            x, self.order = sort_with_order(X[:, 0])
+            rows = x[None]
         scales = np.array([_scale(x if in_order else np.sort(x)) for x in rows])
         self.origin, self.unit, self.gap, self.least, self.most, ties = scales.T
         rows -= self.origin[:, None]

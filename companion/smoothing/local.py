@@ -70,14 +70,14 @@ def local_fit(p: Points, at: Array, h: Array, degree: int, kernel: Kernel) -> Ar
 
 
 def fit(
-    cloud: Cloud, at: Array, h: Array, degree: int, kernel: Kernel, rough: bool = False
+    cloud: Cloud, at: Array, h: Array, degree: int, kernel: Kernel, want: slice, rough: bool = False
 ) -> Array:
-    """:func:`local_fit` on bins that suit h. ``rough`` ones are enough for residuals."""
+    """Columns of :func:`local_fit`, on bins that suit h. ``rough`` ones do for residuals."""
     narrow, exact = np.minimum(h, 1), 150 if rough and cloud.d == 1 else EXACT
     # On a line each bin keeps two points, so half as many bins will do.
     bins = 2 if rough else BINS * kernel.fineness(cloud.n) / (2 if cloud.d == 1 else 1)
     p, width = cloud.points(narrow, bins, exact), narrow / (2 if rough else BINS)
-    out = evaluate(lambda x: local_fit(p, x, h, degree, kernel), at, width, exact)
+    out = evaluate(lambda x: local_fit(p, x, h, degree, kernel)[:, want], at, width, exact)
     # However wide the bandwidth, the curve is not carried far past the last row.
     beyond = (at < cloud.least[:, None] - 0.25) | (at > cloud.most[:, None] + 0.25)
     out[beyond.any(axis=0)] = np.nan
@@ -89,8 +89,9 @@ def residuals(
 ) -> tuple[Array, Array]:
     """Each row's residual and leverage, in the cloud's order."""
     rows = cloud.rows
-    leverage, fitted = fit(cloud, rows.X, h, degree, kernel, rough or cloud.d > 1).T[:2]
-    e, leverage, unknown = rows.y - fitted, rows.w * leverage, np.isnan(fitted)
+    leverage, fitted = fit(cloud, rows.X, h, degree, kernel, slice(2), rough or cloud.d > 1).T
+    unknown, e = np.isnan(fitted), np.subtract(rows.y, fitted, out=fitted)
+    leverage *= rows.w
     e[unknown], leverage[unknown] = 0, 1
     return e, leverage
 

@@ -52,7 +52,8 @@ class KernelRegression(Curve):
                 lambda x: self._differences(self._estimate, x), at, np.minimum(self.h, 1) / BINS
             )
         else:
-            slopes = self._fit(at)[:, 2:] / self.cloud.unit
+            slopes = fit(self.cloud, at, self.h, self.degree, self.kernel, slice(2, None))
+            slopes /= self.cloud.unit
         return pd.DataFrame(self._spread(slopes, complete), index, list(self.names))
 
     def cv_curve(self, bandwidths: Any = None, *, regressor: str | None = None) -> pd.Series:
@@ -72,11 +73,9 @@ class KernelRegression(Curve):
         values = [criterion(np.where(np.arange(cloud.d) == j, h, self.h))[0] for h in grid]
         return pd.Series(values, pd.Index(grid * cloud.unit[j], name="bandwidth"), name="cv")
 
-    def _fit(self, at: Array) -> Array:
-        return fit(self.cloud, at, self.h, self.degree, self.kernel)
-
     def _estimate(self, at: Array) -> Array:
-        return self.cloud.level + self._fit(at)[:, 1]
+        centred = fit(self.cloud, at, self.h, self.degree, self.kernel, slice(1, 2))
+        return self.cloud.level + centred[:, 0]
 
     def _corrected(self, at: Array) -> tuple[Array, Array, Array, Array]:
         cloud, rows = self.cloud, self.cloud.rows
@@ -200,7 +199,7 @@ def smoothed_columns(sample: Sample, side: Side, most: int) -> tuple[Design, Arr
     if sample.n < 5:
         raise IdentificationError(f"Smoothing needs at least 5 rows, not {sample.n}.")
     design.require_rowwise(sample.frame)
-    return design, X
+    return design, X.copy(order="F")  # which lets go of the intercept
 
 
 def smooth(

@@ -127,6 +127,7 @@ def robinson(
         fit = regression(sample, stage, cloud := cloud.with_outcome(values), rule=rule)
         tilde[cloud.order, j], leverage = residuals(cloud, fit.h, degree, fit.kernel)
         kept[cloud.order[leverage >= TRIM]], widths[j] = False, fit.h * cloud.unit
+        del fit, leverage  # or two stages would be in memory at once
     if kept.mean() < 0.5:
         raise IdentificationError(f"Only {kept.sum():,} rows have neighbours. Widen the bandwidth.")
     rows, used = slice(None) if kept.all() else kept, sample if kept.all() else sample.subset(kept)
