@@ -48,7 +48,8 @@ class Powell:
     def untied(self, rng: np.random.Generator) -> "Powell":
         """Nudge each row, so that no vertex fits more than k rows: such vertices trap a walk."""
         nudge = rng.uniform(-1e-7, 1e-7, len(self.y))
-        return replace(self, y=self.y + nudge, left=self.left + nudge, right=self.right + nudge)
+        right = self.right if np.isinf(self.right).all() else self.right + nudge
+        return replace(self, y=self.y + nudge, left=self.left + nudge, right=right)
 
     def snap(self, b: Array, basis: Codes) -> Vertex:
         """The vertex of these data that matches one found on nudged data."""
@@ -85,15 +86,15 @@ class Powell:
         ahead = np.flatnonzero((gap * move > 0) & (np.abs(move) > 1e-9))
         if not len(ahead):
             return 0.0, 0.0, -1
-        move = move.take(ahead)
-        t = gap.take(ahead) / move
-        t, move, ahead = t.take(order := t.argsort()), move.take(order), ahead.take(order)
-        bend = bends.take(ahead) * np.abs(move)
-        del move, order
+        t = gap.take(ahead) / (move := move.take(ahead))
+        order = t.argsort()
+        bend = (bends.take(ahead) * np.abs(move)).take(order)
+        t = t.take(order)
+        del move
         # The tiny tilt keeps rounding error from luring the walk along a flat edge.
         height = t * (bend.cumsum() + (slope + 1e-11 * len(gap))) - (bend * t).cumsum()
         best = height.argmin()
-        return height[best], t[best], rows[ahead[best]]
+        return height[best], t[best], rows[ahead[order[best]]]
 
     def descend(
         self, b: Array, basis: Codes | None = None, *, climb: bool = False
@@ -144,13 +145,15 @@ class StandardForm:
         for column in (*X.T, y, left, right):
             if not new.all():
                 new[1:] |= column[order[1:]] != column[order[:-1]]
-        self.merged, rows = new.cumsum() - 1, order[new]
+        self.merged, rows = new.cumsum(dtype=np.int32) - 1, order[new]
         Q, T = whiten(take_rows(X, rows), names)
         w, y = np.bincount(self.merged, given.w[order]), y[rows]
         # Medians, because one wild outcome must not set the scale.
         level = float(np.median(y)) if has_intercept else 0.0
         unit = float(np.median(np.abs(y - level)[y != level]))
-        y, left, right = ((values - level) / unit for values in (y, left[rows], right[rows]))
+        # A limit that is one number stays one, broadcast.
+        left, right = (v[rows] if v.strides[0] else v[0] for v in (left, right))
+        y, left, right = (np.broadcast_to((v - level) / unit, len(rows)) for v in (y, left, right))
         self.problem = Powell(y, Q, left, right, w / w.mean(), tau)
         self.T, self.level = sign * unit * T, sign * level
 

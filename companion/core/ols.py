@@ -56,7 +56,7 @@ def residual_slopes(
     ``absorbed`` coefficients were partialled out of the original ``D``. That blurs a dummy
     which one row or cluster has to itself, but its noise is no easier to measure.
     """
-    theta, V, _ = regress(sample, y, *whiten(d, names), absorbed + len(names))
+    theta, V = regress(sample, y, *whiten(d.copy("F"), names), absorbed + len(names))[:2]
     if sample.cov != "classical":
         B = blind_spot(*whiten(np.vstack([np.ones(len(D)), D.T]).T), sample.cluster)
         V = withhold(V, names, B.diagonal()[1:], sample.notes)

@@ -180,6 +180,13 @@ class LinearLearner:
         penalty = float(self.task.probability)  # slight, for terms that separate the two arms
         return [(linear, penalty), *((chosen[:stop], penalty) for stop in stops)]
 
+    def discriminant(self, G: Array, columns: Codes) -> Array:
+        """Rescaled least squares: the logit's coefficients, were the controls normal."""
+        b = ridge(G[columns][:, columns], G[columns, -1], 1)
+        b /= self.units * max(1 - float(b @ G[columns, -1] / G[-1, -1]), 0.5)
+        b[0] += special.logit(self.levels[0])
+        return b
+
     def __call__(self, train: Codes, test: Codes, seed: int) -> Array:
         G = self.total - self.cross_products(test[self.task.usable[test]])
         tunings, k = self.tunings(G, train), self.T.shape[1]
@@ -194,7 +201,8 @@ class LinearLearner:
             if i and self.name != "ridge" and np.array_equal(columns, tunings[i - 1][0]):
                 b[i] = b[i - 1]
             elif self.task.probability:
-                b[i, 0, own] = logit(B[own].T, d, penalty * d.var(), start=b[i - 1, 0, own])
+                start = b[i - 1, 0, own] if i else self.discriminant(G, columns)
+                b[i, 0, own] = logit(B[own].T, d, penalty * d.var(), start)
             else:
                 BB = G[:-k, :-k].copy() if self.name == "ridge" else G[columns][:, columns]
                 b[i][:, own] = ridge(BB, G[columns, -k:], penalty).T

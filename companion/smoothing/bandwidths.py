@@ -65,7 +65,7 @@ def least_squares_cv(cloud: Cloud, kernel: Kernel) -> Callable[[float], float]:
     """CV(h): the integral of the squared estimate, less twice the mean leave-one-out estimate."""
     n, own, pairs = cloud.rows.w.sum(), cloud.rows.w2.sum(), Pairs(cloud, 1 + 16 * kernel.sharpness)
     twice, others = _convolution(kernel), (n * n - own) / 2
-    left_out = float(own * kernel(0) / others)
+    left_out = float(own * kernel.peak / others)
     return lambda h: (pairs.total(lambda u: twice(u) / n**2 - kernel(u) / others, h) + left_out) / h
 
 

@@ -15,7 +15,7 @@ from companion.core.arrays import Array, Codes
 
 EXACT = 1_000
 BINS = 8  # bins to a bandwidth
-CHUNK = 2**14  # numbers handled at a time, to stay in the cache
+CHUNK = 2**15  # numbers handled at a time, to stay in the cache
 
 
 class Points(NamedTuple):

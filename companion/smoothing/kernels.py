@@ -1,7 +1,7 @@
 """Five kernels. Each has unit variance, so a bandwidth means the same whichever is used."""
 
 from dataclasses import dataclass
-from functools import reduce
+from functools import cached_property
 
 import numpy as np
 
@@ -29,6 +29,10 @@ class Kernel:
         """C_K in the normal reference bandwidth, sigma C_K n^(-1/5)."""
         return float((8 * np.sqrt(np.pi) * self.roughness / 3) ** 0.2)
 
+    @cached_property
+    def peak(self) -> float:
+        return float(self(0))
+
     def fineness(self, n: int = 400) -> float:
         """How many times more bins than the Gaussian keep the error on n rows as small."""
         return (n / 10) ** self.sharpness
@@ -39,7 +43,10 @@ class Kernel:
     def product(self, u: Array) -> Array:
         """K(u_1) K(u_2) ..., over the first axis."""
         if self.name == "gaussian":
-            return np.exp(-0.5 * reduce(np.add, u * u) - len(u) * LOG_ROOT_2PI)
+            exponent = np.einsum("i...,i...->...", u, u)
+            exponent *= -0.5
+            exponent -= len(u) * LOG_ROOT_2PI
+            return np.exp(exponent)
         t = np.minimum(np.abs(u) / self.reach, 1)
         match self.name:
             case "epanechnikov":

@@ -55,7 +55,7 @@ def undetermined(inverse: Array, W: Array) -> Mask:
 
 def local_fit(p: Points, at: Array, h: Array, degree: int, kernel: Kernel) -> Array:
     """Columns: the leverage of a unit weight at the point, m(x), and its slopes. NaN if unknown."""
-    d, (peak, edge) = len(h), kernel(np.array([0.0, NEAR]))
+    d, peak, edge = len(h), kernel.peak, kernel(NEAR)
     out = np.empty((at.shape[1], 2 + d * (degree > 0)))
     for block, u, (w, y) in windows(p.X, at, h, kernel.reach, p.w, p.y):
         K = kernel.product(u)
@@ -110,13 +110,14 @@ def leave_one_out(p: Points, h: Array, degree: int, kernel: Kernel) -> tuple[Arr
     fitted, leverage = np.empty((2, len(p.w)))
     fields = (p.w, p.y) if p.group is None else (p.w, p.y, p.group)
     for block, u, (w, y, *group) in windows(p.X, p.X, h, kernel.reach, *fields):
-        W = kernel.product(u) * w
+        W = kernel.product(u)
+        W *= w
         if p.group is not None:
             W *= group[0] != p.group[block, None]
         inverse, ZW = local_least_squares(rescaled(u, h), W, degree)
         fitted[block] = np.vecdot(inverse[:, 0], (ZW @ y[:, :, None])[:, :, 0])
         leverage[block] = inverse[:, 0, 0]
-    leverage *= kernel(0) ** len(h) * np.minimum(p.w2 / p.w, p.w)
+    leverage *= kernel.peak ** len(h) * np.minimum(p.w2 / p.w, p.w)
     if p.group is not None:
         leverage = np.abs(leverage) / (1 + np.abs(leverage))  # what it would be with the row in
     alone = leverage > 1 - ALONE

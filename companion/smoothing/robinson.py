@@ -133,7 +133,7 @@ def robinson(
     rows, used = slice(None) if kept.all() else kept, sample if kept.all() else sample.subset(kept)
     if not kept.all():
         sample.notes.append(f"Trimmed {np.sum(~kept):,} rows with no neighbour in the controls.")
-    theta, V = residual_slopes(used, stages[1:], tilde[rows, 0], tilde[rows, 1:].copy(), D[rows])
+    theta, V = residual_slopes(used, stages[1:], tilde[rows, 0], tilde[rows, 1:], D[rows])
 
     centre = np.average(D, axis=0, weights=sample.weights) @ theta
     rest, quiet = cloud.with_outcome(y - D @ theta + centre), replace(sample, notes=Notes())

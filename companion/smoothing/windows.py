@@ -30,7 +30,7 @@ def windows(
         size = int((widest * np.arange(1, len(widest) + 1)).searchsorted(CHUNK, "right")) or 1
         block, k = slice(first, first + size), widest[size - 1]
         runs = np.ndarray((len(table), m - k + 1, k), float, table, 0, (*table.strides, 8))
-        near = runs[:, :1] if k == m else runs[:, np.minimum(start[block], m - k)]
+        near = table[:, None] if k > 0.8 * m else runs[:, np.minimum(start[block], m - k)]
         yield block, distances(near[:d], at[:, block], h), near[d:]
         first += size
 
