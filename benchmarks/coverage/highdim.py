@@ -76,6 +76,15 @@ def partially_linear(
     return {"effect": covers(_partially_linear(rng, n, linear, clustered)(), "d", 1)}
 
 
+def jumps(rng: np.random.Generator, n: int) -> Outcomes:
+    """Two thresholds, which fall somewhere new in each sample."""
+    X, (v, e) = _controls(rng, 3, n, clustered=False), rng.normal(size=(2, n))
+    first, second = X[:2] > rng.uniform(-1, 1, size=(2, 1))
+    d = 1.5 * first - second + X[2] / 2 + v * _spread(X)
+    y = d + 2.0 * first - second + np.tanh(X[2]) + e * _spread(X)
+    return {"effect": covers(cp.dml("y ~ d", **_arguments(X, False, d=d, y=y)), "d", 1)}
+
+
 def alternatives(
     rng: np.random.Generator, n: int, linear: bool, option: str, values: tuple[Any, ...]
 ) -> Outcomes:
@@ -133,6 +142,13 @@ STUDIES = [
         1000,
     ),
     Study("DML, non-linear confounding", CURVED, partially_linear, 100, 1000),
+    Study(
+        "DML, confounding through jumps",
+        "Two controls act through thresholds; heteroskedastic",
+        jumps,
+        100,
+        1000,
+    ),
     Study("DML, clustered", CLUSTERED, partial(partially_linear, clustered=True), 150, 1000),
     Study(
         "DML, strong instrument",

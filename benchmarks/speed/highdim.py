@@ -153,5 +153,5 @@ ROWS = [
     *(average_effect(s) for s in (SMALL, LONG, WAGE_CONTROLS)),
     *(average_effect(s, "att") for s in (SMALL, LONG)),
     forest(confounded(10_000, 10)),
-    default(SMALL),
+    *(default(s) for s in SIZES),
 ]

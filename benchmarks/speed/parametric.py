@@ -154,7 +154,7 @@ def _effects(job: str, s: Sample, fit: str, kind: str, *peers: Call) -> Row:
     return Row(f"{job} marginal effects", s, code, peers, f"model = {fit}")
 
 
-def _margins(model: str, options: str = "") -> Call:
+def margins(model: str, options: str = "") -> Call:
     code = f"m = sp.margins(fit, d, {options}); answer = [m['dy/dx'], m['se']]"
     return Call("statspai", code, f"{SP}; fit = sp.{model}", ERRORS)
 
@@ -165,19 +165,19 @@ def probit_effects(s: Sample) -> Row:
     # statsmodels switches each dummy on and off without regard to the factor's other levels.
     statsmodels = Call("statsmodels", code, f"{SM}; fit = smf.probit('{f}', d).fit(disp=0)", 0.05)
     return _effects(
-        "Probit", s, f"cp.probit('{f}', d)", "", statsmodels, _margins(f"probit('{f}', d)")
+        "Probit", s, f"cp.probit('{f}', d)", "", statsmodels, margins(f"probit('{f}', d)")
     )
 
 
 def tobit_effects(s: Sample) -> Row:
     f = f"y ~ {s.rhs}"
-    peer = _margins(f"tobit(d, formula='{f}')", "predict='ystar'")
+    peer = margins(f"tobit(d, formula='{f}')", "predict='ystar'")
     return _effects("Tobit", s, f"cp.tobit('{f}', d)", "kind='censored'", peer)
 
 
 def heckit_effects(s: Sample) -> Row:
     ml = "method='ml'"
-    peer = _margins(_heckman(s, ml), "predict='ycond'")
+    peer = margins(_heckman(s, ml), "predict='ycond'")
     numeric = Sample(s.name, s.make, s.columns, s.columns)  # the peer takes no factors
     return _effects("Heckit", s, _heckit(numeric, ml), "kind='selected'", peer)
 

@@ -137,7 +137,8 @@ _R = Program(RSCRIPT, "--vanilla", HERE / "worker.R")
 
 PROGRAMS: dict[str, Program] = {
     "companion": _OURS,
-    **dict.fromkeys(["statsmodels", "statspai", "KDEpy", "DoubleML", "scikit-learn"], _PYTHON),
+    **dict.fromkeys(["statsmodels", "statspai", "KDEpy", "DoubleML"], _PYTHON),
+    **dict.fromkeys(["scikit-learn", "SciPy"], _PYTHON),
     **dict.fromkeys(["R", "AER", "quantreg", "np", "KernSmooth"], _R),
     "gretl": Gretl("gretlcli", "--english", "--quiet", "--batch", "-"),
 }

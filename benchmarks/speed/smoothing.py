@@ -131,6 +131,7 @@ ROWS = [
     given_bandwidth(SMALL),
     given_bandwidth(LARGE),
     given_bandwidth(WAGES, 2),
+    slope(SMALL),
     slope(LARGE),
     *(regression_band(s) for s in SIZES),
     *(robinson(s) for s in (curve(200), SMALL, curve(500, 2), SOME_WAGES)),

@@ -152,13 +152,25 @@ def clad(
         resampled = "" if cluster is None else f" of {sample.units:,} clusters"
         kind = f"bootstrap{resampled} ({bootstrap:,} draws)"
     indices, V = indexed(sample, [design], beta, V, drawn=True)
-    title = f"CLAD for {name}" + ("" if quantile == 0.5 else f" at quantile {quantile:g}")
-    details = {"Uncensored fits": inside, "Check loss": number(objective, 6)}
-    details["Starts at the lowest loss"] = f"{reached.sum()} of {len(reached)}"
-    more = {"cov_type": kind, "details": details, "indices": indices, "limits": limits}
-    more |= {"objective": objective, "n_uncensored_fits": inside}
-    more |= {"starts": len(reached), "starts_at_best": int(reached.sum())}
-    return sample.result(CladResult, title, design.names, beta, V, **more)
+    return sample.result(
+        CladResult,
+        f"CLAD for {name}" + ("" if quantile == 0.5 else f" at quantile {quantile:g}"),
+        design.names,
+        beta,
+        V,
+        cov_type=kind,
+        details={
+            "Uncensored fits": inside,
+            "Check loss": number(objective, 6),
+            "Starts at the lowest loss": f"{reached.sum()} of {len(reached)}",
+        },
+        indices=indices,
+        limits=limits,
+        objective=objective,
+        starts=len(reached),
+        starts_at_best=int(reached.sum()),
+        n_uncensored_fits=inside,
+    )
 
 
 def _judge(given: Powell, sample: Sample, name: str, least: float, inside: int, loose: Any) -> None:

@@ -100,7 +100,7 @@ class Scaled:
         theta = T @ theta
         theta[0] += self.level
         theta[k] += np.log(self.unit)
-        llf -= np.log(self.unit) * np.sum(seen if self.w is None else seen * self.w)
+        llf = float(llf - np.log(self.unit) * np.sum(seen if self.w is None else seen * self.w))
         designs = self.design, self.scale_design
         indices, V = indexed(sample, designs, theta, T @ V @ T.T, (self.unit, 1.0))
         scale = sample.result(Result, "Log sigma", designs[1].names, theta[k:], V[k:, k:])
@@ -108,8 +108,7 @@ class Scaled:
         if len(self.U) == 1:
             sigma = np.exp(theta[k:])
             shown = {"": sample.result(Result, "Sigma", ["sigma"], sigma, V[k:, k:] * sigma**2)}
-        more |= {"indices": indices, "scale": scale, "equations": shown}
-        more |= {"llf": float(llf * self.mean_weight)}
+        more.update(indices=indices, scale=scale, equations=shown, llf=llf * self.mean_weight)
         return sample.result(kind, title, self.design.names, theta[:k], V[:k, :k], **more)
 
 

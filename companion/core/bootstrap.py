@@ -1,7 +1,7 @@
 """The pairs and cluster bootstrap."""
 
 from collections.abc import Callable
-from functools import partial
+from typing import Any
 
 import numpy as np
 from scipy import special
@@ -12,14 +12,7 @@ from companion.core.parallel import replicate
 
 
 def bootstrap_covariance(
-    estimate: Callable[[Array], Array],
-    units: Codes,
-    draws: int,
-    notes: Notes,
-    *,
-    seed: int,
-    n_jobs: int | None,
-    progress: bool | None,
+    estimate: Callable[[Array], Array], units: Codes, draws: int, notes: Notes, **options: Any
 ) -> Array:
     """The covariance of ``estimate(counts)`` over resamples that hold row i ``counts[i]`` times.
 
@@ -27,10 +20,12 @@ def bootstrap_covariance(
     barely identifies a coefficient can land so far out that it alone sets the variance, so
     draws far beyond any that a normal distribution would give are left out, and counted.
     """
-    task = partial(_on_resample, estimate, units)
-    kept = np.array(
-        replicate(task, draws, seed=seed, n_jobs=n_jobs, progress=progress, label="bootstrap")
-    )
+    G = units.max() + 1
+
+    def resample(rng: np.random.Generator) -> Array:
+        return estimate(np.bincount(rng.integers(G, size=G), minlength=G)[units] * 1.0)
+
+    kept = np.array(replicate(resample, draws, label="bootstrap", **options))
     while True:
         centred = kept - kept.mean(axis=0)
         V = centred.T @ centred / (len(kept) - 1)
@@ -42,10 +37,3 @@ def bootstrap_covariance(
     if len(kept) < draws:
         notes.append(f"Standard errors leave out {draws - len(kept)} of {draws:,} draws as wild.")
     return V
-
-
-def _on_resample(
-    estimate: Callable[[Array], Array], units: Codes, rng: np.random.Generator
-) -> Array:
-    count = units.max() + 1
-    return estimate(np.bincount(rng.integers(count, size=count), minlength=count)[units] * 1.0)

@@ -2,8 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import closing
-from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -19,10 +18,9 @@ MAX_REPLICATIONS = 10_000_000
 def run(
     task: Callable[[Item], Value],
     items: Sequence[Item],
-    *,
+    label: str = "",
     n_jobs: int | None = None,
     progress: bool | None = None,
-    label: str = "",
 ) -> list[Value]:
     """Return ``[task(item) for item in items]``, computed by joblib's active backend.
 
@@ -54,17 +52,10 @@ def generator(seed: int, stream: int = 0) -> np.random.Generator:
 def replicate(
     experiment: Callable[[np.random.Generator], Value],
     replications: int,
-    *,
     seed: int = SEED,
-    n_jobs: int | None = None,
-    progress: bool | None = None,
     label: str = "replications",
+    **parallel: Any,
 ) -> list[Value]:
     """Run ``experiment(rng)`` repeatedly. Each run has its own stream, whoever runs it."""
     require_count(label, replications, 1, MAX_REPLICATIONS)
-    task = partial(_on_stream, experiment, seed)
-    return run(task, range(replications), n_jobs=n_jobs, progress=progress, label=label)
-
-
-def _on_stream(experiment: Callable[[np.random.Generator], Value], seed: int, stream: int) -> Value:
-    return experiment(generator(seed, stream))
+    return run(lambda r: experiment(generator(seed, r)), range(replications), label, **parallel)

@@ -75,14 +75,14 @@ def dml(
         ``"partially-linear"``; or, for a treatment of zeros and ones, ``"ate"`` (the average
         effect) or ``"att"`` (the average effect on the treated).
     learner
-        ``"series"`` is least squares on the controls, and on those of their kinks, waves and
-        pairwise products (up to 1,200 terms) that help to predict any of the variables. If the
-        controls are many for the rows, it selects among them too. It follows smooth confounding
-        well, but not jumps. ``"ols"``, ``"ridge"`` and ``"lasso"`` (post-lasso) use the controls
-        as given. These four fit a propensity score by logit. Also ``"tree"``, ``"forest"``,
-        ``"boosting"``, ``"best"`` (of them all, for each nuisance), a scikit-learn estimator, or
-        a mapping from ``"outcome"``, ``"treatment"`` and ``"instrument"`` to any of these. Named
-        learners are tuned by out-of-fold error.
+        ``"series"`` is least squares on the controls, and on those of their kinks, waves,
+        pairwise products (up to 1,200 terms) and steps that help to predict any of the variables.
+        If the controls are many for the rows, it selects among them too. It finds a jump in one
+        control, but not one that depends on several. ``"ols"``, ``"ridge"`` and ``"lasso"``
+        (post-lasso) use the controls as given. These four fit a propensity score by logit. Also
+        ``"tree"``, ``"forest"``, ``"boosting"``, ``"best"`` (of them all, for each nuisance), a
+        scikit-learn estimator, or a mapping from ``"outcome"``, ``"treatment"`` and
+        ``"instrument"`` to any of these. Named learners are tuned by out-of-fold error.
     folds
         A number of folds, or labels of shape (n,) or (n, repeats) for the rows of ``data``.
     repeats

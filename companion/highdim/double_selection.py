@@ -128,8 +128,14 @@ def double_selection(
         sample.notes.append("The lasso selected no control, so this is OLS without the candidates.")
     y, d = tilde[:, 0] * units[0], tilde[:, 1:] * units[1:]
     theta, V = residual_slopes(replace(sample, weights=None), names, y, d, D, absorbed)
-    title = f"{method.replace('-', ' ').capitalize()} for {name}"
-    more = {"df_resid": sample.df(absorbed + len(names)), "selected": selected}
-    more |= {"details": {"Controls selected": f"{len(selected):,} of {free.sum():,}"}}
-    more |= {"selections": tuple(zip(targets, map(found.named, chosen.T), strict=True))}
-    return sample.result(DoubleSelectionResult, title, names, theta, V, **more)
+    return sample.result(
+        DoubleSelectionResult,
+        f"{method.replace('-', ' ').capitalize()} for {name}",
+        names,
+        theta,
+        V,
+        df_resid=sample.df(absorbed + len(names)),
+        details={"Controls selected": f"{len(selected):,} of {free.sum():,}"},
+        selected=selected,
+        selections=tuple(zip(targets, map(found.named, chosen.T), strict=True)),
+    )

@@ -111,7 +111,8 @@ class Interactive:
 
     def diagnose(self, splits: list[Split], names: list[str], notes: Notes) -> bool:
         clipped = np.median([split.diagnostic for split in splits])
-        text = f"{clipped:.1%} of the propensity scores passed the threshold {self.clip:g}"
+        ends = "1" if self.treated else "0 or 1"
+        text = f"{clipped:.1%} of the propensity scores came within {self.clip:g} of {ends}"
         target = self.strata.mean() if self.treated else 1  # the share whose effect is averaged
         if clipped > 0.9 * target:
             raise IdentificationError(f"No overlap: the controls determine {names[1]!r}; {text}.")

@@ -1,21 +1,20 @@
 """Learners that are linear in a set of terms, fitted from cross-products that the folds share."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import combinations, combinations_with_replacement, islice, product
-from typing import Any
 
 import numpy as np
 from scipy import linalg, special
 
 from companion.core.arrays import Array, Codes, Mask, take_rows
 from companion.core.errors import IdentificationError
-from companion.core.linear import gram, row_blocks
+from companion.core.linear import gram
 from companion.core.newton import Quadratic, newton
 from companion.highdim.controls import standardise
 from companion.highdim.lasso import plug_in_lasso
+from companion.highdim.terms import Terms
 
-MAX_TERMS = 1200
+MOST_JUMPS = 5  # in one control
 RIDGE_PENALTIES = np.logspace(-4, 1, 8)  # for each training row
 PRICES = np.array([16, 4, 1, 0.6])  # of one more term, in units of 2 log(number of terms)
 
@@ -30,54 +29,6 @@ class Task:
     usable: Mask
     cluster: Codes | None
     probability: bool = False
-
-
-class Terms:
-    """A constant and the controls, then, if ``flexible``, kinks, waves and products of them."""
-
-    def __init__(self, X: Array, flexible: bool, probability: bool) -> None:
-        (n, p), self.X, self.flexible = X.shape, X, flexible
-        # Curves stop at a cap, in standard deviations, so that they do not explode at a far-out
-        # row. The score divides by a probability, so there the cap is lower and stops kinks too.
-        self.cap = 2 if probability else 4
-        # A term is the product of two factors (see blocks), or a factor's distance from a knot.
-        terms = [(j, 0, np.nan) for j in range(p + 1)]
-        if flexible:
-            binary = ((X.min(axis=0) == X) | (X.max(axis=0) == X)).all(axis=0)
-            smooth, dummies = (p + 1 + np.flatnonzero(kind) for kind in (~binary, binary))
-            waves = [*(smooth + p), *(smooth + 2 * p)]
-            count = min(round(n ** (1 / 3)), MAX_TERMS // 3 // max(len(smooth), 1))
-            for j in smooth if count else ():
-                knots = np.unique(np.quantile(X[:, j - p - 1], np.linspace(0, 1, count + 2)[1:-1]))
-                terms += [(j if probability else j - p, 0, knot) for knot in knots]
-            for family in (
-                zip(smooth, smooth, strict=True),
-                combinations(smooth, 2),
-                product(smooth, dummies),
-                combinations(dummies, 2),
-                product(waves, [0, *dummies]),
-                combinations_with_replacement(waves, 2),
-            ):
-                # A family enters whole or not at all, so no control is favoured by its position.
-                members = [(a, b, np.nan) for a, b in islice(family, MAX_TERMS)]
-                terms += members if len(terms) + len(members) <= MAX_TERMS else []
-        self.factors, self.knots = np.array(terms)[:, :2].astype(np.intp), np.array(terms)[:, 2]
-
-    def blocks(self, rows: Codes, columns: Any = slice(None)) -> Iterator[tuple[slice, Array]]:
-        """Some terms (one a row) for a few ``rows`` at a time, so that they never fill memory."""
-        (a, b), knots = self.factors[columns].T, self.knots[columns]
-        for at in row_blocks(len(rows), max(1024, 2**16 // len(self.knots))):
-            plain = np.empty((1 + self.X.shape[1], len(rows[at])))
-            plain[0] = 1
-            self.X.T.take(rows[at], axis=1, out=plain[1:], mode="clip")  # other modes copy twice
-            if not self.flexible:
-                yield at, plain if len(knots) == len(plain) else plain[columns]
-                continue
-            capped = plain[1:].clip(-self.cap, self.cap)
-            factors = np.concatenate([plain, capped, np.sin(capped), np.cos(capped)])
-            B, kinked = factors[a] * factors[b], ~np.isnan(knots)
-            B[kinked] = np.abs(B[kinked] - knots[kinked, None])
-            yield at, B
 
 
 def forward_selection(
@@ -142,7 +93,19 @@ class LinearLearner:
         self.T = task.T.copy(order="F")
         self.levels, self.units = standardise(self.T)
         self.range = self.T.min(axis=0)[:, None], self.T.max(axis=0)[:, None]
-        self.total = self.cross_products(np.flatnonzero(task.usable))
+        self.total = self.cross_products(rows := np.flatnonzero(task.usable))
+        # Like the tuning, the places of jumps are chosen on all the rows. Their sizes are not.
+        for _ in range(MOST_JUMPS if len(self.terms.curved) else 0):
+            if not self.terms.add_jumps(rows, self.residuals(rows), task.cluster):
+                break
+            self.total = self.cross_products(rows)
+
+    def residuals(self, rows: Codes) -> Array:
+        """What the steps and a sparing choice of terms leave. More kinks would blur a jump."""
+        G, q = self.total, len(self.terms.knots)
+        columns = np.union1d(self.tunings(G, rows)[2][0], np.arange(q - len(self.terms.steps), q))
+        b = ridge(G[columns][:, columns], G[columns, -self.T.shape[1] :], 1e-9 * len(rows)).T
+        return self.T[rows].T - np.hstack([b @ B for _, B in self.terms.blocks(rows, columns)])
 
     def cross_products(self, rows: Codes) -> Array:
         q, k = len(self.terms.knots), self.T.shape[1]

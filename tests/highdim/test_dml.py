@@ -14,6 +14,7 @@ from sklearn.preprocessing import StandardScaler
 import companion as cp
 from companion.highdim.learners import draw_folds
 from companion.highdim.series import RIDGE_PENALTIES, forward_selection
+from companion.highdim.terms import sharpest_jump
 
 CONTROLS = ["a", "b", "c", "flag"]
 FOLDS = np.arange(400) // 80
@@ -68,6 +69,33 @@ def test_default_removes_curved_confounding_that_ols_cannot(data):
     data = data.assign(d=data.d + curve, y=data.y + 2 * curve)
     assert dml(data).params["d"] == pytest.approx(1, abs=0.12)
     assert dml(data, learner="ols").params["d"] > 1.4
+
+
+@pytest.mark.parametrize("cuts", [[0.3], [-0.8, 0.1, 1.1]])
+def test_default_removes_confounding_through_jumps(cuts):
+    rng = np.random.default_rng(0)
+    a, b, v, e = rng.normal(size=(4, 5000))
+    steps = 3 * (np.digitize(a, cuts) % 2)
+    data = pd.DataFrame({"a": a, "b": b, "d": steps + b + v, "y": 2 * steps + b + v + e})
+    fit = dml(data, controls=["a", "b"])
+    assert abs(fit.params["d"] - v @ (v + e) / (v @ v)) < fit.bse["d"] / 2  # had we known them
+    moved = data.assign(a=7 - 1e6 * a).sample(frac=1, random_state=0)
+    assert_allclose(dml(moved, controls=["a", "b"]).params, fit.params, rtol=1e-6)
+
+
+@pytest.mark.parametrize("digits", [0, 1, 9])
+def test_sharpest_jump_against_every_cut(digits):
+    rng = np.random.default_rng(1)
+    x = rng.normal(size=90).round(digits)
+    r = rng.normal(size=90) + (x > 0.2)
+    values, scores = np.unique(x), {}
+    for i, cut in enumerate(values[1:], 1):
+        for width in 1 + len(values) // np.array([100, 30, 10]):
+            sides = values[max(i - width, 0) : i], values[i : i + width]
+            low, high = (r[np.isin(x, side)] for side in sides)
+            variance = np.mean(low**2) / len(low) + np.mean(high**2) / len(high)
+            scores[(high.mean() - low.mean()) ** 2 / variance] = cut
+    assert sharpest_jump(x, r[None]) == pytest.approx((max(scores), scores[max(scores)]))
 
 
 def test_one_wild_control_value(data):
@@ -196,7 +224,7 @@ def test_poor_overlap():
     x, e = np.random.default_rng(0).normal(size=(2, 2000))
     noise = np.random.default_rng(1).logistic(size=2000)
     data = pd.DataFrame({"x": x, "t": noise < 8 * x, "y": (noise < 8 * x) + x + e})
-    with pytest.warns(cp.InferenceWarning, match=r"Poor overlap: [45]\d\.\d% .* threshold 0.01"):
+    with pytest.warns(cp.InferenceWarning, match=r"Poor overlap: [45]\d\.\d% .* within 0.01"):
         fit = cp.dml("y ~ t", data, controls=["x"], model="ate")
     assert fit.bse.isna().all() and fit.repeats["se"].isna().all()
     moderate = data[fit.predictions["treatment"].between(0.1, 0.9)]
