@@ -57,8 +57,8 @@ class Table:
 
     def to_frame(self) -> pd.DataFrame:
         """The cells as displayed. For the numbers themselves use a result's ``tidy()``."""
-        cells = [[*row[1:], *[""] * (len(self.columns) + 1 - len(row))] for row in self.rows]
-        return pd.DataFrame(cells, [row[0] for row in self.rows], list(self.columns), dtype=object)
+        labels, cells = [row[0] for row in self.rows], [row[1:] for row in self.rows]
+        return pd.DataFrame(cells, labels, list(self.columns), dtype=object)
 
     def to_html(self) -> str:
         """An HTML fragment, with all names and notes escaped."""
@@ -92,10 +92,11 @@ class Table:
         return self.to_html()
 
     def __repr__(self) -> str:
-        with pd.option_context("display.max_colwidth", None):
-            table = self.to_frame().to_string()
+        rows = [("", *self.columns), *((row[0], *(f" {x}" for x in row[1:])) for row in self.rows)]
+        first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+        lines = [" ".join([row[0].ljust(first), *map(str.rjust, row[1:], widths)]) for row in rows]
         notes = [textwrap.fill(note, 80) for note in self.notes]
-        return "\n".join(filter(None, [self.title, table, *notes]))
+        return "\n".join(filter(None, [self.title, *lines, *notes]))
 
 
 class Displayed:

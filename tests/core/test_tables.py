@@ -72,3 +72,10 @@ def test_restrictions_must_be_text(hypothesis):
 def test_a_power_written_as_in_r_is_refused():
     with pytest.raises(cp.InputError, match=r"Write \*\*"):
         cp.ols("hours ~ C(kidslt6) + I(kidslt6^2):educ", cp.load("mroz"))
+
+
+def test_text_is_laid_out_as_pandas_would():
+    mroz = cp.load("mroz")
+    fit = cp.tobit("hours ~ educ + I(exper**2)", mroz)
+    for table in (fit.summary(), cp.compare({"OLS": cp.ols("hours ~ age", mroz), "Tobit": fit})):
+        assert table.to_frame().to_string() in repr(table)
