@@ -99,7 +99,8 @@ def clad(
         from the estimate, and up to 5% of wild draws are left out. 0 gives estimates only.
     starts
         Random starting points. The default tries 10 to 40, until three agree on the lowest
-        criterion. Past 20,000 rows they run on 20,000, and the best continues on all.
+        criterion (one, if there are no limits). Past 20,000 rows they run on 20,000, and the
+        best continues on all.
     cov, cluster, weights
         The bootstrap is robust to heteroskedasticity, and reads weights as sampling weights.
     seed, n_jobs, progress
@@ -118,6 +119,7 @@ def clad(
         errors.require_count("bootstrap (unless it is 0)", bootstrap, 2, MAX_DRAWS)
     if starts is not None:
         errors.require_count("starts", starts, 1, MAX_DRAWS)
+    parallel.require_jobs(n_jobs)
     limits = Limits(left, right)
     outcome, regressors = parse(formula, data, reserved=(weights, cluster, left, right))
     sample = prepare(data, [outcome, regressors, limits.side], weights, cluster)

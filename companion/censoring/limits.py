@@ -11,7 +11,7 @@ from companion.core.design import outcome_of
 from companion.core.errors import IdentificationError, InputError
 from companion.core.formula import Side, plain
 from companion.core.frame import Frame
-from companion.core.sample import Sample
+from companion.core.sample import Sample, require_varying
 
 Limit = float | str | None
 PILE = 3  # times as many rows as at the next value, which ordinary ties do not reach
@@ -82,9 +82,9 @@ class Limits:
                 f"There are no uncensored observations: all {sample.n:,} values of {name!r} are "
                 "at a limit. For an outcome that is only yes or no, use probit."
             )
-        if y.min() == y.max():
-            raise IdentificationError(f"The outcome {name!r} is the same in every row.")
-        if inside < sample.n and not np.any(between & (y != (one := y[between.argmax()]))):
+        require_varying(name, y)
+        one = y[between.argmax()]
+        if inside < sample.n and not np.any(between & (y != one)):
             raise IdentificationError(
                 f"Every uncensored value of {name!r} is {one:g}, which says nothing of "
                 "its scale. For an outcome that is only yes or no, use probit."

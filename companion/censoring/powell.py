@@ -12,7 +12,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from companion.core.arrays import Array, Codes, Mask, canonical_order, take_rows
+from companion.core.arrays import (
+    Array,
+    Codes,
+    Mask,
+    canonical_order,
+    is_broadcast,
+    run_starts,
+    take_rows,
+)
 from companion.core.linear import whiten
 
 FEWEST_STARTS, MOST_STARTS, CONFIRMATIONS = 10, 40, 3
@@ -116,7 +124,7 @@ class Powell:
             steepness = slopes / np.sqrt((edges * edges).sum(axis=0))
             for choice in steepness.argsort(axis=None).tolist():
                 backwards, j = divmod(choice, k)
-                if slopes[backwards, j] < 0 or climb:
+                if slopes[backwards, j] < 1e-9 or climb:  # flat edges too, whatever their rounding
                     direction = -edges[:, j] if backwards else edges[:, j]
                     change, step, row = self.lowest_on_ray(gap, X @ direction, slopes[backwards, j])
                     if change < -1e-13:
@@ -141,18 +149,15 @@ class StandardForm:
             y, left, right, tau, sign = -y, -right, -left, 1 - tau, -1
         has_intercept = names[0] == "Intercept"
         self.order = order = canonical_order(X[:, has_intercept:], y, left, right, given.w)
-        new = np.arange(len(y)) == 0
-        for column in (*X.T, y, left, right):
-            if not new.all():
-                new[1:] |= column[order[1:]] != column[order[:-1]]
-        self.merged, rows = new.cumsum(dtype=np.int32) - 1, order[new]
+        starts = run_starts(column[order] for column in (*X.T, y, left, right))
+        self.merged = np.bincount(starts, minlength=len(y)).cumsum(dtype=np.int32) - 1
+        rows = order[starts]
         Q, T = whiten(take_rows(X, rows), names)
         w, y = np.bincount(self.merged, given.w[order]), y[rows]
         # Medians, because one wild outcome must not set the scale.
         level = float(np.median(y)) if has_intercept else 0.0
         unit = float(np.median(np.abs(y - level)[y != level]))
-        # A limit that is one number stays one, broadcast.
-        left, right = (v[rows] if v.strides[0] else v[0] for v in (left, right))
+        left, right = (v[0] if is_broadcast(v) else v[rows] for v in (left, right))
         y, left, right = (np.broadcast_to((v - level) / unit, len(rows)) for v in (y, left, right))
         self.problem = Powell(y, Q, left, right, w / w.mean(), tau)
         self.T, self.level = sign * unit * T, sign * level

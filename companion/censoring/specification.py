@@ -11,27 +11,21 @@ import math
 
 import numpy as np
 import pandas as pd
-from scipy import special
+from numpy.polynomial.hermite_e import hermevander
 
 from companion.core import normal
 from companion.core.arrays import Array
 from companion.core.linear import gram, independent_columns, row_blocks, whiten
+from companion.core.results import chi2
 
 ORDERS = (1, 2, 3, 4)
-
-
-def hermite(z: Array, highest: int) -> list[Array]:
-    H = [np.ones_like(z), z]
-    for k in range(1, highest):
-        H.append(z * H[k] - k * H[k - 1])
-    return H
 
 
 def generalised_residuals(
     z: Array, a: Array, b: Array
 ) -> tuple[dict[int, Array], dict[tuple[int, int], Array]]:
     """Each row's g_k, and E[g_j g_k], for a standardised outcome z censored at a and b."""
-    g = dict(enumerate(hermite(z, 4)))
+    g = dict(enumerate(hermevander(z, 4).T))
     # Without censoring E[H_j H_k] is k! if j = k and 0 otherwise.
     C = {
         (j, k): np.full(len(z), math.factorial(k) * (j == k), float) for j in ORDERS for k in ORDERS
@@ -41,7 +35,7 @@ def generalised_residuals(
             continue
         c = np.clip(sign * limit, -38, 38)  # a right tail is a left tail of -W
         log_cdf, mills = normal.log_cdf_and_mills(c)
-        H, P = hermite(c, 7), np.exp(log_cdf)
+        H, P = hermevander(c, 7).T, np.exp(log_cdf)
         tail = [H[0], *(-mills * h for h in H)]  # E[H_k(W) | W < c] = -H_{k-1}(c) lambda(c)
         for j in ORDERS:
             g[j] = np.where(censored, sign**j * tail[j], g[j])
@@ -79,5 +73,5 @@ def conditional_moment_tests(
         if df := len(moments):
             used = [*range(fitted), *moments]
             statistic = m[used] @ np.linalg.solve(V[np.ix_(used, used)], m[used])
-            table[name] = (statistic, df, special.chdtrc(df, statistic))
+            table[name] = chi2(float(statistic), df)[:3]
     return pd.DataFrame.from_dict(table, "index", columns=["statistic", "df", "pvalue"])

@@ -14,10 +14,10 @@ from companion.core.arrays import Array, pick
 from companion.core.errors import InputError
 from companion.core.formula import parse, parse_side
 from companion.core.indices import index_values
-from companion.core.likelihood import IndexLikelihood, Terms, log_cdf_sum, log_density_sum
 from companion.core.linear import gram, whitener
 from companion.core.newton import Quadratic, newton
 from companion.core.sample import prepare
+from companion.core.separation import CERTAIN, may_be_separated, refuse_separation
 
 
 def fit_tobit(
@@ -29,15 +29,15 @@ def fit_tobit(
     gamma = beta / sigma and nu = 1 / sigma, a row depends only on z = X'gamma - nu y: it
     adds log nu + log phi(z) if uncensored, and log Phi(side * z) if censored.
     """
-    w_seen, censored = (side == 0) * (1.0 if w is None else w), np.flatnonzero(side)
-    Xy, n_seen = gram(X, w_seen, -y), w_seen.sum()
-    AA = np.vstack([np.column_stack([gram(X, w_seen, X), Xy]), [*Xy, gram(y, w_seen, y)]])
-    B, w_censored = np.vstack([X.T.take(censored, axis=1), -y[censored]]).T, pick(w, censored)
+    seen, censored = (side == 0) * (1.0 if w is None else w), np.flatnonzero(side)
+    AA, n_seen = _cross_products(X, -y, seen), seen.sum()  # of A = (X, -y), so that z = A'theta
+    B = np.vstack([X.T.take(censored, axis=1), -y[censored]]).T
     B *= side[censored, None]
 
     def log_likelihood(theta: Array) -> Quadratic:
-        seen, unseen = log_density_sum(AA, n_seen, theta), log_cdf_sum(B, w_censored, theta)
-        return seen[0] + unseen[0], seen[1] + unseen[1], seen[2] + unseen[2]
+        density = likelihood.log_density_sum(AA, n_seen, theta)
+        tail = likelihood.log_cdf_sum(B, pick(w, censored), theta)
+        return density[0] + tail[0], density[1] + tail[1], density[2] + tail[2]
 
     theta, value, hessian = newton(log_likelihood, start)
     gamma, nu = theta[:-1], theta[-1]
@@ -46,11 +46,18 @@ def fit_tobit(
     return np.append(gamma / nu, -np.log(nu)), value, J.T @ hessian @ J
 
 
-def tobit_terms(y: Array, side: Array, mu: Array, log_sigma: Array) -> Terms:
+def _cross_products(X: Array, y: Array, w: Array) -> Array:
+    """Those of (X, y), without the copy that stacking them would take."""
+    Xy = gram(X, w, y)
+    return np.vstack([np.column_stack([gram(X, w, X), Xy]), [*Xy, gram(y, w, y)]])
+
+
+def tobit_terms(y: Array, side: Array, mu: Array, log_sigma: Array) -> likelihood.Terms:
     """The same likelihood by row, in mu and log sigma, for scores and a modelled scale."""
     value, first, second = latent.log_density(y, mu, log_sigma)
     rows = np.flatnonzero(side)
-    low, high = (np.where(side[rows] == s, y[rows], -s * np.inf) for s in (1, -1))
+    low = np.where(side[rows] > 0, y[rows], -np.inf)
+    high = np.where(side[rows] < 0, y[rows], np.inf)
     tail = latent.log_probability(low, high, mu[rows], log_sigma[rows])
     value[rows] = tail[0]
     for part, new in zip([*first, *second.values()], [*tail[1], *tail[2].values()], strict=True):
@@ -146,10 +153,10 @@ def tobit(
     start = np.append(s.ols / np.sqrt(share), np.sqrt(share))
     start[0] += side.mean() * s.design.has_intercept
     theta, llf, hessian = fit_tobit(s.y, s.Q, side, start, s.w)
-    certain = side * (s.Q @ theta[:-1] - s.y) > likelihood.CERTAIN * np.exp(theta[-1])
-    if likelihood.may_be_separated(s.Q, certain):
-        likelihood.refuse_separation(s.design.matrix(sample.frame), s.design.names, certain)
-    by_row = IndexLikelihood(tobit_terms, [s.y, side], [s.Q, s.P], s.w)
+    certain = side * (s.Q @ theta[:-1] - s.y) > CERTAIN * np.exp(theta[-1])
+    if may_be_separated(s.Q, certain):
+        refuse_separation(s.design.matrix(sample.frame), s.design.names, certain)
+    by_row = likelihood.IndexLikelihood(tobit_terms, [s.y, side], [s.Q, s.P], s.w)
     if len(s.U) > 1:  # only uncensored rows reveal a spread
         whitener(s.scale_design.matrix(sample.frame)[side == 0], s.scale_design.names)
         theta, llf, hessian = newton(by_row, np.append(theta, np.zeros(len(s.U) - 1)))

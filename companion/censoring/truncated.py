@@ -7,7 +7,7 @@ import pandas as pd
 
 from companion.censoring import latent
 from companion.censoring.limits import Limit, Limits
-from companion.core.arrays import Array, Codes, Mask
+from companion.core.arrays import Array, Codes, Mask, cluster_sums
 from companion.core.errors import IdentificationError
 from companion.core.formula import Side, parse, plain
 from companion.core.frame import Frame
@@ -85,7 +85,7 @@ def _effective_clusters(influence: Array, cluster: Codes) -> float:
     Truncation gives the scores heavy tails, so a few clusters make most of the variance, and
     tests with G - 1 degrees of freedom reject too often.
     """
-    shares = np.array([np.bincount(cluster, column) for column in influence.T]) ** 2
+    shares = cluster_sums(influence, cluster).T ** 2
     G = shares.shape[1]
     with np.errstate(divide="ignore", invalid="ignore"):  # two clusters have equal shares
         return float(np.fmin(np.median(2 * G * shares.mean(1) ** 2 / shares.var(1)), G - 1))

@@ -1,5 +1,7 @@
-"""Array types, and the one row order that does not depend on how the data were sorted."""
+"""Array types, and ways to pick, group and order rows."""
 
+from collections.abc import Iterable
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,31 @@ Mask = NDArray[np.bool_]
 def pick(values: Any, rows: Any) -> Any:
     """``values[rows]``, for weights or clusters that may be None."""
     return None if values is None else values[rows]
+
+
+def cluster_sums(A: Array, cluster: Codes | None) -> Array:
+    """The rows of A added up within clusters, if there are any."""
+    return A if cluster is None else np.array([np.bincount(cluster, x) for x in A.T], float).T
+
+
+def among_gaps(values: Array, complete: Mask) -> Array:
+    """The complete rows' values, with NaN in the places of the others."""
+    if len(values) == len(complete):
+        return values
+    out = np.full((len(complete), *values.shape[1:]), np.nan)
+    out[complete] = values
+    return out
+
+
+def is_broadcast(x: Array) -> bool:
+    """Whether a vector is one number repeated, which takes no memory."""
+    return x.strides == (0,)
+
+
+def run_starts(columns: Iterable[Array]) -> Codes:
+    """The rows that differ from the one before in any of the columns. The first does."""
+    changes = reduce(np.logical_or, (column[1:] != column[:-1] for column in columns))
+    return np.concatenate([[True], changes]).nonzero()[0]
 
 
 def take_rows(X: Array, rows: Codes) -> Array:

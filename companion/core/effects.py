@@ -11,8 +11,7 @@ from companion.core.arrays import Array
 from companion.core.design import Columns, Design
 from companion.core.errors import InputError, Notes, listing, require_choice
 from companion.core.frame import Frame
-from companion.core.indices import Indices, Response, index_values, spans
-from companion.core.linear import row_blocks
+from companion.core.indices import Indices, Response, chain, index_values, spans
 from companion.core.lone import withhold
 from companion.core.results import Result
 
@@ -77,10 +76,8 @@ def _blocks(
             frame, shares = frame.take(slice(1)), np.ones(1)
     frame = frame.assign(values)
     spread = cache(lambda name: [f(fit.frame[name]) for f in (np.min, np.max, np.std)])
-    columns = [(design, design.columns(frame)) for design in fit.designs]
-    for rows in row_blocks(frame.n, frame.n if at == "means" else ROWS):
-        X = [design.assemble(its, range(frame.n)[rows]) for design, its in columns]
-        yield Block(fit, response, frame.take(rows), X, shares[rows], at == "means", spread)
+    for rows, part, X in fit.blocks(frame, frame.n if at == "means" else ROWS):
+        yield Block(fit, response, part, X, shares[rows], at == "means", spread)
 
 
 class Block:
@@ -113,7 +110,7 @@ class Block:
                 up, down = ([*index[:j], index[j] + step, *index[j + 1 :]] for step in (h, -h))
                 rise = np.subtract(self.response(*up)[1], self.response(*down)[1])
                 self.curvatures[j] = rise * (self.w / (2 * h))
-        self.unit_moves = {j: _gradient(self.X, bends) for j, bends in self.curvatures.items()}
+        self.unit_moves = {j: chain(self.X, bends) for j, bends in self.curvatures.items()}
 
     def changes(self, name: str, levels: tuple[Any, ...]) -> dict[str, Array]:
         """The change in the response from a factor's first level to each other one."""
@@ -123,7 +120,7 @@ class Block:
                 for at, column in design.columns(self.frame.assign({name: level}), name).items():
                     A[:, at] = self.collapse(column)
             value, slopes = self.response(*index_values(X, self.fit.theta))
-            means[level] = np.concatenate([[self.w @ value], _gradient(X, self.w * slopes)])
+            means[level] = np.concatenate([[self.w @ value], chain(X, self.w * slopes)])
         labels = {v: name if isinstance(v, bool) else f"{name}[T.{v}]" for v in levels[1:]}
         return {label: means[level] - means[levels[0]] for level, label in labels.items()}
 
@@ -138,7 +135,7 @@ class Block:
                     direct[span][at] = (self.slopes[j] * column).sum()
                 move = sum(theta[span][at] * column for at, column in dX.items())
                 if np.ndim(move):
-                    indirect += _gradient(self.X, move * self.curvatures[j])
+                    indirect += chain(self.X, move * self.curvatures[j])
                 else:
                     indirect += move * self.unit_moves[j]
         return np.concatenate([[direct @ theta], direct + indirect])
@@ -155,8 +152,3 @@ class Block:
         below, above = (design.columns(self.frame.assign({name: v}), name) for v in (low, high))
         rises = {at: np.subtract(above[at], below[at], dtype=float) for at in above}
         return {at: self.collapse(rise / (high - low)) for at, rise in rises.items()}
-
-
-def _gradient(X: list[Array], slopes: Array) -> Array:
-    """The chain rule from each index's weighted slopes to theta."""
-    return np.concatenate([slope @ A for A, slope in zip(X, slopes, strict=True)])

@@ -4,6 +4,9 @@ import inspect
 import numbers
 import warnings
 from collections.abc import Collection, Iterable
+from typing import Any
+
+import numpy as np
 
 
 class InputError(ValueError):
@@ -48,10 +51,15 @@ def require_choice(name: str, value: object, choices: Collection[str]) -> str:
     return value
 
 
-def require_count(name: str, value: object, low: int, high: int) -> None:
-    whole = isinstance(value, numbers.Integral) and not isinstance(value, bool)
-    if not (whole and low <= int(str(value)) <= high):
+def require_count(name: str, value: Any, low: int, high: int) -> None:
+    whole: bool = isinstance(value, numbers.Integral) and not isinstance(value, bool)
+    if not (whole and low <= value <= high):
         raise InputError(f"{name} must be a whole number from {low:,} to {high:,}, not {value!r}.")
+
+
+def require_flag(name: str, value: object) -> None:
+    if not isinstance(value, bool | np.bool_):
+        raise InputError(f"{name} must be True or False, not {value!r}.")
 
 
 def require_fraction(name: str, value: object) -> None:

@@ -16,8 +16,9 @@ from formulaic.parser.types import Factor, Term
 from companion.core.errors import InputError
 
 MAX_EXPANSION = 1_000_000
+OUTSIDE_QUOTES = r"^[^`]*(`[^`]*`[^`]*)*"
 STEP = re.compile(
-    r"^C\(|^[^`]*(`[^`]*`[^`]*)*([<>%]|[=!]=|//|\b(floor|ceil|round|sign|isin|digitize)\()"
+    rf"^C\(|{OUTSIDE_QUOTES}([<>%]|[=!]=|//|\b(floor|ceil|round|sign|isin|digitize)\()"
 )
 ONE = Term([Factor("1", eval_method="literal")])
 

@@ -1,6 +1,6 @@
 """Predictions, with delta-method errors, from any model of linear indices X_1 b_1, X_2 b_2, ..."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 from typing import Any
@@ -9,17 +9,18 @@ import numpy as np
 import pandas as pd
 from scipy.linalg import block_diag
 
-from companion.core.arrays import Array
+from companion.core.arrays import Array, among_gaps
 from companion.core.columns import read
 from companion.core.design import Design
 from companion.core.frame import Frame
-from companion.core.linear import row_blocks, whiten
+from companion.core.linear import BLOCK, row_blocks, whiten
 from companion.core.lone import blind_spot, is_singular, withhold
 from companion.core.results import critical_value
 from companion.core.sample import Sample
 
 # response(frame, index_1, index_2, ...) -> (each row's value, its derivative by each index)
 Response = Callable[..., tuple[Array, Sequence[Array]]]
+TITLES = pd.Index(["prediction", "se", "lower", "upper"])
 
 
 def identity(frame: Frame, index: Array) -> tuple[Array, list[Array]]:
@@ -28,7 +29,7 @@ def identity(frame: Frame, index: Array) -> tuple[Array, list[Array]]:
 
 @dataclass(frozen=True)
 class Indices:
-    """The fitted indices. A lone parameter, such as log sigma, has an intercept for its design."""
+    """The fitted indices. A single parameter, like log sigma, has an intercept for its design."""
 
     designs: Sequence[Design]
     theta: Array  # the b's, stacked
@@ -44,6 +45,13 @@ class Indices:
         blind = None if self.blind is None else self.blind[at, at]
         part: dict[str, Any] = {"theta": self.theta[at], "covariance": self.covariance[at, at]}
         return replace(self, designs=[self.designs[j]], units=[self.units[j]], blind=blind, **part)
+
+    def blocks(self, frame: Frame, size: int) -> Iterator[tuple[slice, Frame, list[Array]]]:
+        """For ``size`` rows at a time: their place, their frame and each design's matrix."""
+        columns = [(design, design.columns(frame)) for design in self.designs]
+        for rows in row_blocks(frame.n, size):
+            matrices = [design.assemble(its, range(frame.n)[rows]) for design, its in columns]
+            yield rows, frame if frame.n <= size else frame.take(rows), matrices
 
     def unseen(self, J: Array) -> Array:
         """Positive for each row of J whose J'theta has no standard error: see :mod:`lone`."""
@@ -62,7 +70,7 @@ class Indices:
 
         ``bounds`` hold predictions and intervals in. They may read the ``extra`` columns.
         """
-        frame, index = self.frame, self.frame.index
+        frame, index, complete = self.frame, self.frame.index, np.ones(self.frame.n, dtype=bool)
         if data is not None:
             for design in self.designs:
                 design.require_rowwise(self.frame)
@@ -70,11 +78,8 @@ class Indices:
             factors = {name for design in self.designs for name in design.levels}
             frame, complete, _ = read(data, [*names, *extra], factors)
             index = data.index
-        columns = [(design, design.columns(frame)) for design in self.designs]
         out = np.empty((4 if se else 1, frame.n))
-        for rows in row_blocks(frame.n):
-            blocks = [design.assemble(its, range(frame.n)[rows]) for design, its in columns]
-            part = frame if len(blocks[0]) == frame.n else frame.take(rows)
+        for rows, part, blocks in self.blocks(frame, BLOCK):
             value, slopes = response(part, *index_values(blocks, self.theta))
             out[0, rows] = value
             if se:
@@ -85,12 +90,9 @@ class Indices:
                 out[1:, rows] = value - margin, value + margin, error
         if bounds:
             out[:3].clip(*bounds(frame), out=out[:3])
-        if frame.n < len(index):
-            out, known = np.full((len(out), len(index)), np.nan), out
-            out[:, complete] = known
         if se:
-            return pd.DataFrame(out[[0, 3, 1, 2]].T, index, ["prediction", "se", "lower", "upper"])
-        return pd.Series(out[0], index, name="prediction", copy=False)
+            return pd.DataFrame(among_gaps(out[[0, 3, 1, 2]].T, complete), index, TITLES.view())
+        return pd.Series(among_gaps(out[0], complete), index, name="prediction", copy=False)
 
 
 def indexed(
@@ -123,6 +125,11 @@ def index_values(blocks: Sequence[Array], theta: Array) -> list[Array]:
     return [np.dot(X, theta[at]) for X, at in zip(blocks, spans(blocks), strict=True)]
 
 
-def stack_scaled(blocks: Sequence[Array], factors: Sequence[Array]) -> Array:
-    """Blocks side by side, each row times its factor: the chain rule from indices to theta."""
-    return np.vstack([X.T * factor for X, factor in zip(blocks, factors, strict=True)]).T
+def chain(blocks: Sequence[Array], slopes: Any) -> Array:
+    """The gradient in theta of a sum over rows, from each row's slope in each index."""
+    return np.concatenate([slope @ X for X, slope in zip(blocks, slopes, strict=True)])
+
+
+def stack_scaled(blocks: Sequence[Array], slopes: Sequence[Array]) -> Array:
+    """The same gradient row by row: the blocks side by side, each row times its slope."""
+    return np.vstack([X.T * slope for X, slope in zip(blocks, slopes, strict=True)]).T

@@ -1,4 +1,4 @@
-"""The sums that the likelihoods are made of, their covariance, and separation."""
+"""The sums that the likelihoods are made of, and their covariance."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -7,17 +7,14 @@ from typing import Any
 import numpy as np
 
 from companion.core import normal
-from companion.core.arrays import Array, Mask
-from companion.core.errors import IdentificationError, listing
-from companion.core.indices import index_values, spans, stack_scaled
-from companion.core.linear import gram, row_blocks, sandwich, undetermined
+from companion.core.arrays import Array
+from companion.core.indices import chain, index_values, spans, stack_scaled
+from companion.core.linear import gram, row_blocks, sandwich
 from companion.core.newton import Quadratic
 from companion.core.sample import Sample
 
 # A row's log-likelihood, its derivative by index j, and its second derivative by (j, k), j <= k.
 Terms = tuple[Array, Sequence[Array], dict[tuple[int, int], Array]]
-
-CERTAIN = 5.0  # a probit index past this predicts its row with probability 0.9999997
 
 
 def log_cdf_sum(Z: Array, w: Array | None, theta: Array) -> Quadratic:
@@ -36,15 +33,15 @@ def log_cdf_sum(Z: Array, w: Array | None, theta: Array) -> Quadratic:
     return value, gradient, hessian
 
 
-def log_density_sum(AA: Array, n: float, theta: Array, nu_at: int = -1) -> Quadratic:
+def log_density_sum(AA: Array, n: float, theta: Array) -> Quadratic:
     """The sum of log nu + log phi(A'theta) over n rows, which needs only their cross-products.
 
-    ``theta[nu_at]`` is nu = 1 / sigma.
+    The last of ``theta`` is nu = 1 / sigma.
     """
-    nu, gradient, hessian = theta[nu_at], -AA @ theta, -AA
+    nu, gradient, hessian = theta[-1], -AA @ theta, -AA
     value = n * (np.log(nu) - normal.LOG_ROOT_2PI) + theta @ gradient / 2
-    gradient[nu_at] += n / nu
-    hessian[nu_at, nu_at] -= n / nu**2
+    gradient[-1] += n / nu
+    hessian[-1, -1] -= n / nu**2
     return value, gradient, hessian
 
 
@@ -65,7 +62,7 @@ class IndexLikelihood:
         total, gradient, hessian = 0.0, np.zeros(size), np.zeros((size, size))
         for _, X, w, (value, first, second) in self._by_rows(theta):
             total += np.sum(w * value)
-            gradient += np.concatenate([(w * d) @ A for A, d in zip(X, first, strict=True)])
+            gradient += chain(X, [w * d for d in first])
             for (j, k), d in second.items():
                 hessian[at[j], at[k]] += gram(X[j], w * d, X[k])
         return total, gradient, np.triu(hessian) + np.triu(hessian, 1).T
@@ -97,23 +94,3 @@ def ml_covariance(sample: Sample, hessian: Array, scores: Callable[[], Array]) -
     if sample.cov == "classical":
         return bread / unit_weights(sample)[1]
     return sandwich(bread, scores(), sample.cluster)
-
-
-def may_be_separated(Q: Array, certain: Mask) -> bool:
-    """A cheap first test. Whitened columns have Q'Q = nI: do these rows hold a whole direction?"""
-    sure = Q[np.flatnonzero(certain)]
-    return len(sure) > 0 and np.linalg.eigvalsh(sure.T @ sure)[-1] > 0.999 * len(Q)
-
-
-def refuse_separation(X: Array, names: Sequence[str], certain: Mask) -> None:
-    """Refuse coefficients that only perfectly predicted (``certain``) rows bear on.
-
-    The likelihood keeps rising as they run off to infinity, so Newton's stopping point is
-    not an estimate.
-    """
-    if certain.any() and (loose := undetermined(X[~certain])).any():
-        raise IdentificationError(
-            f"Separation: {listing(np.array(names)[loose])} can predict {certain.sum():,} rows "
-            "perfectly, so no finite estimate exists. Drop the variable or those rows, or merge "
-            "the category with another."
-        )

@@ -6,7 +6,7 @@ from functools import reduce
 import numpy as np
 from scipy.linalg import lapack
 
-from companion.core.arrays import Array, Codes, Mask
+from companion.core.arrays import Array, Codes, Mask, cluster_sums
 from companion.core.errors import IdentificationError, InputError, listing
 
 MAX_COEFFICIENTS = 5_000
@@ -104,13 +104,11 @@ def sandwich(bread: Array, scores: Array, cluster: Codes | None = None, k: int =
     """Robust or clustered covariance B (sum of s s') B', with Stata's small-sample factor.
 
     The factor is G/(G - 1) times (n - 1)/(n - k), where G is the number of clusters, or
-    of rows without them. Likelihood models leave ``k`` at 1.
+    of rows without them. Likelihood models leave ``k`` at 1, and DML passes 0.
     """
-    n = len(scores)
-    if cluster is not None:
-        scores = np.column_stack([np.bincount(cluster, column) for column in scores.T])
-    G = len(scores)
-    return G / (G - 1) * (n - 1) / (n - k) * bread @ (scores.T @ scores) @ bread.T
+    sums = cluster_sums(scores, cluster)
+    n, G = len(scores), len(sums)
+    return G / (G - 1) * (n - 1) / (n - k) * bread @ (sums.T @ sums) @ bread.T
 
 
 def least_squares(

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from companion.core.errors import InputError, require_count
+from companion.core.errors import require_count
 
 Item = TypeVar("Item")
 Value = TypeVar("Value")
@@ -30,10 +30,7 @@ def run(
     from joblib import Parallel, delayed
     from tqdm import tqdm
 
-    if n_jobs is not None:
-        require_count("n_jobs", n_jobs, -1, 4096)
-        if n_jobs == 0:
-            raise InputError("n_jobs must be positive, or -1 to use every core.")
+    require_jobs(n_jobs)
     # Left to itself joblib sends a cluster one short task at a time, and spends longer waiting.
     batch = min(1 + len(items) // 200, 100)
     pool = Parallel(n_jobs=n_jobs, batch_size=batch, return_as="generator")
@@ -41,6 +38,11 @@ def run(
     with closing(pool(delayed(task)(item) for item in items)) as values:
         hidden, delay = (None, 1) if progress is None else (not progress, 0)
         return list(tqdm(values, desc=label, total=len(items), disable=hidden, delay=delay))
+
+
+def require_jobs(n_jobs: int | None) -> None:
+    if n_jobs not in (None, -1):
+        require_count("n_jobs (unless it is -1, for every core)", n_jobs, 1, 4096)
 
 
 def generator(seed: int, stream: int = 0) -> np.random.Generator:

@@ -13,7 +13,7 @@ from scipy import special
 
 from companion.core.arrays import Array
 from companion.core.errors import IdentificationError, InputError, listing, require_fraction
-from companion.core.tables import Displayed, Table, number, pvalue
+from companion.core.tables import Displayed, Table, footer, number, pvalue, require_digits
 
 
 class Test(NamedTuple):
@@ -29,13 +29,16 @@ class Test(NamedTuple):
         return f"{self.distribution}({self.df}) = {self.statistic:.2f}, p {p}"
 
 
+def chi2(statistic: float, df: int) -> Test:
+    return Test(float(statistic), df, float(special.chdtrc(df, statistic)))
+
+
 def wald(gap: Array, V: Array) -> Test:
     """The test that all of ``gap`` is zero. Few clusters can leave V short of rank."""
     if np.isnan(V).any():
-        return Test(np.nan, len(V), np.nan)
+        return chi2(np.nan, len(V))
     solution, _, rank, _ = np.linalg.lstsq(V, gap, rcond=1e-12)
-    statistic = float(gap @ solution)
-    return Test(statistic, int(rank), float(special.chdtrc(rank, statistic)))
+    return chi2(float(gap @ solution), int(rank))
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -132,6 +135,7 @@ class Result(Displayed):
 
     def summary(self, alpha: float = 0.05, *, digits: int = 4) -> Table:
         """The table shown in notebooks, with ``to_frame``, ``to_html`` and ``to_latex``."""
+        require_digits(digits)
         rows = []
         for prefix, part in [("", self), *self.equations.items()]:
             for name, *cells in zip(part.names, *part._inference(alpha).values(), strict=True):
@@ -139,8 +143,7 @@ class Result(Displayed):
                 rows.append((prefix + name, b, se, pvalue(cells[3]), low, high))
         level = f"{100 * (1 - alpha):g}%"
         columns = ("estimate", "std. error", "p-value", f"{level} lower", f"{level} upper")
-        facts = {**self.facts, "Standard errors": self.cov_type}
-        foot = " ".join(f"{label}: {number(value, digits)}." for label, value in facts.items())
+        foot = footer({**self.facts, "Standard errors": self.cov_type}, digits)
         return Table(self.title, columns, tuple(rows), (foot, *self.notes))
 
     def _inference(self, alpha: float = 0.05) -> dict[str, Array]:

@@ -51,7 +51,9 @@ class Sample:
 
         Clustered intervals always use a t distribution, since the normal makes them too short.
         """
-        return self.units - 1 if self.cluster is not None else np.inf if k is None else self.n - k
+        if self.cluster is not None:
+            return self.units - 1
+        return np.inf if k is None else self.n - k
 
     def subset(self, kept: Mask) -> "Sample":
         """Some of the rows, with their clusters numbered afresh."""
@@ -62,8 +64,7 @@ class Sample:
     def outcome(self, side: Side) -> tuple[str, Array]:
         """The name and values of a left-hand side, which must vary."""
         name, y = outcome_of(side, self.frame)
-        if y.min() == y.max():
-            raise IdentificationError(f"The outcome {name!r} is the same in every row.")
+        require_varying(name, y)
         return name, y
 
     def whitened(self, side: Side) -> tuple[Design, Array, Array]:
@@ -119,7 +120,8 @@ def prepare(
         kept, others = rule(frame)
         if not kept.all():
             notes.append(f"Dropped {np.sum(~kept):,} rows {others}.")
-            frame, used[used.copy()] = frame.take(kept), kept
+            used[np.flatnonzero(used)] = kept
+            frame = frame.take(kept)
     if frame.n < 2:
         raise InputError(" ".join([f"Only {frame.n} usable rows, which is too few.", *notes]))
     frame = frame.without_unused_levels() if frame.n < len(data) else frame.copy()
@@ -127,6 +129,11 @@ def prepare(
     w = None if weights is None else frame.numbers(weights)
     codes = None if cluster is None else _clusters(frame[cluster], cluster, notes)
     return Sample(frame, used, w, codes, _covariance(cov, default_cov, w, cluster, notes), notes)
+
+
+def require_varying(name: str, y: Array) -> None:
+    if y.min() == y.max():
+        raise IdentificationError(f"The outcome {name!r} is the same in every row.")
 
 
 def _has_weight(name: str, frame: Frame) -> tuple[Mask, str]:

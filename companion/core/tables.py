@@ -42,6 +42,14 @@ def number(value: object, digits: int = 4) -> str:
     return f"{value:.{max(digits - 1 - exponent, 0)}f}"
 
 
+def require_digits(digits: int) -> None:
+    require_count("digits", digits, 1, 15)
+
+
+def footer(facts: Mapping[str, object], digits: int) -> str:
+    return " ".join(f"{label}: {number(value, digits)}." for label, value in facts.items())
+
+
 def pvalue(p: float) -> str:
     return "n/a" if math.isnan(p) else "<0.001" if p < 0.001 else f"{p:.3f}"
 
@@ -129,12 +137,12 @@ def compare(results: Mapping[str, Any], *, digits: int = 4) -> Table:
     >>> cp.compare(fits).to_frame().loc["educ"].tolist()
     ['40.49', '93.41']
     """
-    require_count("digits", digits, 1, 15)
+    require_digits(digits)
     fits = dict(results) if isinstance(results, Mapping) else {}
     if not fits or not all(hasattr(fit, "bse") for fit in fits.values()):
         raise InputError("compare takes titles mapped to fits with coefficients: {'OLS': fit}.")
     estimates: dict[str, dict[str, tuple[float, float]]] = {}
-    footer: dict[str, dict[str, object]] = {}
+    foot: dict[str, dict[str, object]] = {}
     notes = ["Standard errors in parentheses."]
     for title, fit in fits.items():
         for prefix, part in [("", fit), *getattr(fit, "equations", {}).items()]:
@@ -142,13 +150,13 @@ def compare(results: Mapping[str, Any], *, digits: int = 4) -> Table:
                 estimates.setdefault(f"{prefix}{name}", {})[title] = b, se
         facts = getattr(fit, "facts", None) or {"Observations": int(fit.nobs)}
         for label, value in {**facts, "Standard errors": fit.cov_type}.items():
-            footer.setdefault(label, {})[title] = value
+            foot.setdefault(label, {})[title] = value
         notes += [f"{title}: {note}" for note in getattr(fit, "notes", ())]
 
     rows = []
     for name, found in estimates.items():
         rows.append((name, *(number(found[t][0], digits) if t in found else "" for t in fits)))
         rows.append(("", *(f"({number(found[t][1], digits)})" if t in found else "" for t in fits)))
-    footer["Standard errors"] = footer.pop("Standard errors")
-    rows += [(label, *(number(v.get(t, ""), digits) for t in fits)) for label, v in footer.items()]
+    foot["Standard errors"] = foot.pop("Standard errors")
+    rows += [(label, *(number(v.get(t, ""), digits) for t in fits)) for label, v in foot.items()]
     return Table("", tuple(map(str, fits)), tuple(rows), tuple(notes))

@@ -16,7 +16,7 @@ from companion.core.errors import (
     require_count,
     require_fraction,
 )
-from companion.core.formula import Side, parse, parse_side
+from companion.core.formula import Side, parse, parse_side, plain
 from companion.core.linear import MAX_COEFFICIENTS
 from companion.core.parallel import SEED, generator, run
 from companion.core.sample import Sample, prepare
@@ -107,8 +107,10 @@ def dml(
     8.0 1.0
     """
     _check_options(model, score, instrument, clip, cov, weights)
-    sides = parse(formula, data) + ([parse_side([instrument], "instrument")] if instrument else [])
-    learners, pool = _by_role(learner, ROLES[: len(sides)]), parse_side(controls, "controls")
+    pool = parse_side(controls, "controls")
+    sides = parse(formula, data, reserved=(cluster, instrument, *pool.variables))
+    sides += [plain(instrument)] if instrument else []
+    learners = _by_role(learner, ROLES[: len(sides)])
     require_outside(pool, *sides)
     sample = prepare(data, [*sides, pool], None, cluster)
     names, task, order = _task(sample, sides, pool)

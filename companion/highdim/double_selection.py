@@ -92,8 +92,9 @@ def double_selection(
     -0.0136 9
     """
     require_choice("method", method, ("double-selection", "partialling-out"))
-    outcome, treatment = parse(formula, data)
     pool, fixed = parse_side(controls, "controls"), parse_side(always, "always")
+    reserved = (weights, cluster, *pool.variables, *fixed.variables)
+    outcome, treatment = parse(formula, data, reserved=reserved)
     require_outside(pool, outcome, treatment)
     sides = [outcome, treatment, pool, fixed]
     sample = prepare(data, sides, weights, cluster, cov)

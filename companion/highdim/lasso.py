@@ -9,7 +9,7 @@ import pandas as pd
 from scipy import special
 
 from companion.core.arrays import Array, Codes, Mask
-from companion.core.errors import IdentificationError, InputError
+from companion.core.errors import IdentificationError, InputError, require_flag
 from companion.core.formula import parse
 from companion.core.indices import Indices, identity
 from companion.core.linear import RANK_TOLERANCE
@@ -35,24 +35,33 @@ def plug_in_lasso(
     gamma = 0.1 / np.log(n if cluster is None else cluster.max() + 1)
     lam = -2 * c * np.sqrt(n) * special.ndtri(gamma / (2 * p))
     b = refit(X, y, np.argsort(-np.abs(y @ X))[:5])
-    e, squares, spread = y - X @ b, X**2, np.sqrt(y @ y / n)
+    e, spread = y - X @ b, _rms(y)
     for step in range(15):
-        # The loadings: the standard deviation of each x_j'e / sqrt(n), kept above zero.
-        if cluster is None:
-            psi = np.sqrt(e**2 @ squares / n)
-        else:
-            psi = np.linalg.norm([np.bincount(cluster, x * e) for x in X.T], axis=1) / np.sqrt(n)
-        psi = np.maximum(psi * _overfit(n, p, int(np.count_nonzero(b))), 1e-6 * spread)
+        psi = loadings(X, e, cluster) * _overfit(n, p, int(np.count_nonzero(b)))
+        penalties = lam * np.maximum(psi, 1e-6 * spread)
         # A generous first selection keeps omitted signal out of the later loadings.
-        new = lasso_coefficients(X, y, lam * psi / (2 if post and step == 0 else 1), b != 0)
+        new = lasso_coefficients(X, y, penalties / (2 if post and step == 0 else 1), b != 0)
         if np.count_nonzero(new) > 0.8 * n:
             new[:] = 0  # such residuals say nothing about the errors, so start again from y
-        if not post or np.any((new != 0) != (b != 0)):
-            b = refit(X, y, np.flatnonzero(new)) if post else new
+        if not post:
+            b = new
+        elif np.any((new != 0) != (b != 0)):
+            b = refit(X, y, np.flatnonzero(new))
         previous, e = e, y - X @ b
-        if step > 0 and abs(np.sqrt(e @ e / n) - np.sqrt(previous @ previous / n)) < 1e-5 * spread:
+        if step > 0 and abs(_rms(e) - _rms(previous)) < 1e-5 * spread:
             break
     return b
+
+
+def loadings(X: Array, e: Array, cluster: Codes | None) -> Array:
+    """The standard deviation of each x_j'e / sqrt(n)."""
+    if cluster is None:
+        return np.sqrt(np.einsum("ij,ij,i->j", X, X, e * e) / len(e))
+    return np.linalg.norm([np.bincount(cluster, x * e) for x in X.T], axis=1) / np.sqrt(len(e))
+
+
+def _rms(e: Array) -> float:
+    return float(e @ e / len(e)) ** 0.5
 
 
 def _overfit(n: int, p: int, s: int) -> float:
@@ -180,10 +189,12 @@ def lasso(
     >>> cp.lasso("lwage ~ (educ + tenure + female + nonwhite)**2", cp.load("wage1")).selected
     ('educ', 'female', 'educ:tenure')
     """
-    if penalty is not None and not (isinstance(penalty, Real) and 0 < penalty < np.inf):
+    positive = isinstance(penalty, Real) and penalty is not True and 0 < penalty < np.inf
+    if penalty is not None and not positive:
         raise InputError(f"penalty must be a positive number or None, not {penalty!r}.")
-    if not isinstance(post, bool | np.bool_) or (penalty and cluster):
-        raise InputError("post must be True or False, and cluster needs the plug-in penalty.")
+    if penalty and cluster:
+        raise InputError("cluster only changes the plug-in penalty. Drop it, or drop penalty.")
+    require_flag("post", post)
     outcome, regressors = parse(formula, data, reserved=(weights, cluster))
     sample = prepare(data, [outcome, regressors], weights, cluster)
     (name, Y), w = sample.outcome(outcome), sample.weights

@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from companion.core.arrays import Array, Codes
+from companion.core.arrays import Array, Codes, cluster_sums
 from companion.core.errors import IdentificationError, InputError, Notes
+from companion.highdim import scores
 from companion.highdim.controls import require_variation
 from companion.highdim.learners import Nuisance
-from companion.highdim.scores import Score, first_stage_f
+from companion.highdim.scores import Score
 from companion.highdim.series import Task
 
 CLIP = 0.01
@@ -47,15 +48,15 @@ class PartiallyLinear:
     def __call__(self, folds: Codes, seed: int, **parallel: Any) -> Split:
         T, cluster = self.task.T, self.task.cluster
         fitted, mse, learners = _cross_fit(self, folds, seed, parallel)
-        # The score is (y - theta d) z in residuals. With no instrument, z is the same as d.
-        y, d, z = (T - fitted)[:, [0, 1, -1]].T
-        F = first_stage_f(d, z, cluster) if "instrument" in self.roles else np.nan
+        y, d, *instrument = (T - fitted).T
+        z = instrument[0] if instrument else d
+        F = scores.first_stage_f(d, z, cluster) if instrument else np.nan
         if self.learner_of_g is not None:
             # g is the conditional mean of Y - theta D, so it needs a first estimate of theta.
             rest = replace(self.task, T=T[:, :1] - (z @ y) / (z @ d) * T[:, 1:2])
             g = Nuisance(self.learner_of_g, rest).cross_fit(folds, seed, **parallel)[0]
             y, d = T[:, 0] - g[:, 0], T[:, 1]
-        return Split(Score.of(d * z, y * z, cluster), fitted, mse, learners, F)
+        return Split(Score.of(*scores.partially_linear(y, d, z), cluster), fitted, mse, learners, F)
 
     def diagnose(self, splits: list[Split], names: list[str], notes: Notes) -> bool:
         """Refuse or warn as the data require, and say whether standard errors can be given."""
@@ -67,8 +68,8 @@ class PartiallyLinear:
                 "is left may be the learner's error, not variation that identifies the effect."
             )
         z = (self.targets - splits[0].fitted)[:, -1]
-        cluster = self.task.cluster
-        unit, held = ("row", z**2) if cluster is None else ("cluster", np.bincount(cluster, z**2))
+        held = cluster_sums(z[:, None] ** 2, self.task.cluster)
+        unit = "row" if self.task.cluster is None else "cluster"
         if withheld := (share := held.max() / held.sum()) > 0.5:
             notes.warn(
                 f"One {unit} holds {share:.0%} of the residual variation in {names[-1]!r}, so no "
@@ -100,13 +101,10 @@ class Interactive:
                 f"and {FEWEST_IN_ARM} are needed. Use model='partially-linear'."
             )
         fitted, mse, learners = _cross_fit(self, folds, seed, parallel)
-        g0, g1, raw = fitted[:, [0, -2, -1]].T
-        if self.treated:  # untreated rows are weighted to resemble the treated
-            m = raw.clip(0, 1 - self.clip)
-            a, b = D, (D - (1 - D) * m / (1 - m)) * (Y - g0)
-        else:  # the predicted effect, corrected by each arm's residuals over its probability
-            m = raw.clip(self.clip, 1 - self.clip)
-            a, b = np.ones_like(D), g1 - g0 + D * (Y - g1) / m - (1 - D) * (Y - g0) / (1 - m)
+        *g, raw = fitted.T
+        m = raw.clip(0 if self.treated else self.clip, 1 - self.clip)
+        score: Any = scores.effect_on_treated if self.treated else scores.average_effect
+        a, b = score(Y, D, *g, m)
         return Split(Score.of(a, b, self.task.cluster), fitted, mse, learners, np.mean(m != raw))
 
     def diagnose(self, splits: list[Split], names: list[str], notes: Notes) -> bool:

@@ -1,4 +1,4 @@
-"""The one solver for scores psi = b - theta a, and inference from repeats (Chapter 12)."""
+"""Orthogonal scores psi = b - theta a, their one solver, and inference (Chapter 12)."""
 
 from dataclasses import dataclass
 from itertools import pairwise
@@ -7,6 +7,21 @@ import numpy as np
 
 from companion.core.arrays import Array, Codes
 from companion.core.linear import sandwich
+
+
+def partially_linear(y: Array, d: Array, z: Array) -> tuple[Array, Array]:
+    """The a and b of psi = (y - theta d) z, in residuals. With no instrument, z is d's."""
+    return d * z, y * z
+
+
+def average_effect(Y: Array, D: Array, g0: Array, g1: Array, m: Array) -> tuple[Array, Array]:
+    """The predicted effect, corrected by each arm's residuals over its probability."""
+    return np.ones_like(D), g1 - g0 + D * (Y - g1) / m - (1 - D) * (Y - g0) / (1 - m)
+
+
+def effect_on_treated(Y: Array, D: Array, g0: Array, m: Array) -> tuple[Array, Array]:
+    """The untreated rows are weighted to resemble the treated."""
+    return D, (D - (1 - D) * m / (1 - m)) * (Y - g0)
 
 
 @dataclass(frozen=True, repr=False)

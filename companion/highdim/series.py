@@ -103,7 +103,8 @@ class LinearLearner:
     def residuals(self, rows: Codes) -> Array:
         """What the steps and a sparing choice of terms leave. More kinks would blur a jump."""
         G, q = self.total, len(self.terms.knots)
-        columns = np.union1d(self.tunings(G, rows)[2][0], np.arange(q - len(self.terms.steps), q))
+        _, _, (sparing, _), *_ = self.tunings(G, rows)  # after the linear one and the dearest
+        columns = np.union1d(sparing, np.arange(q - len(self.terms.steps), q))
         b = ridge(G[columns][:, columns], G[columns, -self.T.shape[1] :], 1e-9 * len(rows)).T
         return self.T[rows].T - np.hstack([b @ B for _, B in self.terms.blocks(rows, columns)])
 
@@ -160,7 +161,7 @@ class LinearLearner:
             for at, terms in self.terms.blocks(train, used):
                 B[:, at] = terms
         for i, (columns, penalty) in enumerate(tunings):
-            own = slice(None) if len(columns) == len(used) else used.searchsorted(columns)
+            own = slice(None) if np.array_equal(columns, used) else used.searchsorted(columns)
             if i and self.name != "ridge" and np.array_equal(columns, tunings[i - 1][0]):
                 b[i] = b[i - 1]
             elif self.task.probability:

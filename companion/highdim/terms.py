@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from companion.core.arrays import Array, Codes
+from companion.core.arrays import Array, Codes, cluster_sums, pick
 from companion.core.linear import row_blocks
 
 MAX_TERMS = 1200
@@ -51,10 +51,7 @@ class Terms:
         R = np.linalg.solve(np.linalg.cholesky(R @ R.T / n + 1e-10 * np.eye(k)), R)
         # Noise alone seldom passes this, at any place in any control.
         threshold = 2 * np.log(n * self.X.shape[1]) + 4 * k
-        if cluster is not None:
-            threshold *= max(
-                1, sum(np.sum(np.bincount(cluster[rows], r) ** 2) for r in R) / (n * k)
-            )
+        threshold *= max(1, np.sum(cluster_sums(R.T, pick(cluster, rows)) ** 2) / (n * k))
         jumps = ((j, *sharpest_jump(self.X[rows, j], R)) for j in self.curved)
         new = [(j, place) for j, score, place in jumps if score > threshold]
         for step in new:

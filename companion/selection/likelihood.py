@@ -13,6 +13,22 @@ from companion.selection import probit
 from companion.selection.two_step import Equations
 
 
+class Compressed:
+    """Columns A held as U E'. Z usually repeats X, so U has half as many, and costs far less."""
+
+    def __init__(self, blocks: list[Array], w: Array | None) -> None:
+        A = np.vstack([block.T for block in blocks]).T
+        blocks.clear()  # they are as large as the data
+        self.w, self.AA = w, gram(A, w, A)
+        size, E = np.linalg.eigh(self.AA)
+        self.E = E[:, size > 1e-14 * size[-1]]
+        self.U = (self.E.T @ A.T).T
+
+    def log_cdf_sum(self, c: Array) -> Quadratic:
+        value, g, H = log_cdf_sum(self.U, self.w, c @ self.E)
+        return value, self.E @ g, self.E @ H @ self.E.T
+
+
 class Likelihood:
     """The log-likelihood in theta = (gamma, b, nu, a) = (gamma, beta/sigma, 1/sigma, atanh rho).
 
@@ -31,53 +47,46 @@ class Likelihood:
         residual = data.y - data.X @ self.ols
         self.unit = np.sqrt(gram(residual, self.w, residual) / self.n)
         self.start = np.concatenate([data.gamma, 0 * self.ols, [1, 0]])  # the best at rho = 0
-
-        # A'theta = Z'gamma + r. The last column, for a, is zero.
-        A = np.zeros((len(self.start), len(residual)))
-        data.Z.T.take(data.seen, axis=1, out=A[: self.p], mode="clip")
-        A[self.p : -2], A[-2] = data.X.T, residual / self.unit
-        A[self.p : -2] *= -1
-        self.AA = gram(A.T, self.w, A.T)
-        # Z usually repeats X, so A = U E' for a U with half as many columns, and far less work.
-        size, E = np.linalg.eigh(self.AA)
-        self.E = E[:, size > 1e-14 * size[-1]]
-        self.E[-1], self.U = 0, (self.E.T @ A).T
-        self.AA[: self.p] = self.AA[:, : self.p] = 0  # leaves the sum of r^2, as a quadratic form
-        del A
+        self.seen = Compressed(
+            [take_rows(data.Z, data.seen), -data.X, residual / self.unit], self.w
+        )
+        self.in_gamma = np.arange(len(self.start) - 1) < self.p
+        self.rr = self.seen.AA[self.p :, self.p :]  # the sum of r^2, as a quadratic form
         rest = np.delete(np.arange(len(data.Z)), data.seen)
         self.rest = take_rows(data.Z, rest), pick(data.w, rest)
-        self.in_gamma = np.arange(len(E)) < self.p
 
     def __call__(self, theta: Array) -> Quadratic:
-        p, (b, J, turn) = self.p, self._chain(theta)
-        density, gradient, hessian = log_density_sum(self.AA, self.n, theta, nu_at=-2)
-        selected, g, H = log_cdf_sum(self.U, self.w, b)
-        rest, g_rest, H_rest = log_cdf_sum(*self.rest, theta[:p])
-        gradient += J @ g
-        gradient[:p] += g_rest
-        hessian += J @ H @ J.T
-        hessian[:p, :p] += H_rest
-        hessian[-1] += turn * (self.E @ g)  # b is not linear in a
-        hessian[-1, -1] += b @ g
+        c, J, turn = self._argument(theta)
+        value, g, H = self.seen.log_cdf_sum(c)
+        gradient, hessian = J @ g, J @ H @ J.T
+        hessian[-1, :-1] += turn * g  # c is not linear in a
+        hessian[-1, -1] += c @ g
         hessian[:, -1] = hessian[-1]
-        return density - self.n * math.log(self.unit) + selected + rest, gradient, hessian
+        in_gamma, in_r = slice(self.p), slice(self.p, -1)
+        for at, (v, g, H) in (
+            (in_r, log_density_sum(self.rr, self.n, theta[in_r])),
+            (in_gamma, log_cdf_sum(*self.rest, theta[in_gamma])),
+        ):
+            value += v
+            gradient[at] += g
+            hessian[at, at] += H
+        return value - self.n * math.log(self.unit), gradient, hessian
 
-    def _chain(self, theta: Array) -> tuple[Array, Array, Array]:
-        """The b for which U'b is Phi's argument, its derivative J by theta, and J's slopes in a."""
-        cosh, sinh = np.cosh(theta[-1]), np.sinh(theta[-1])
+    def _argument(self, theta: Array) -> tuple[Array, Array, Array]:
+        """The c for which Phi's argument is (Z, -X, y)'c; its derivative J; J's slopes in a."""
+        t, cosh, sinh = theta[:-1], np.cosh(theta[-1]), np.sinh(theta[-1])
         scale, turn = np.where(self.in_gamma, [[cosh], [sinh]], [[sinh], [cosh]])
-        J = self.E * scale[:, None]
-        b, J[-1] = theta @ J, (turn * theta) @ self.E
-        return b, J, turn
+        return scale * t, np.concatenate([np.diag(scale), [turn * t]]), turn
 
     def scores(self, theta: Array) -> Array:
         """Each row's weighted gradient."""
-        (b, J, _), p, data = self._chain(theta), self.p, self.data
-        scores, E = np.zeros((len(data.Z), len(theta)), order="F"), self.E * ~self.in_gamma[:, None]
+        (c, J, _), p, data = self._argument(theta), self.p, self.data
+        scores = np.zeros((len(data.Z), len(theta)), order="F")
         scores[:, :p] = probit.scores(data.Z, data.w, theta[:p])
-        for rows in row_blocks(len(self.U)):
-            U = self.U[rows].T
-            seen = normal.mills(b @ U) * (J @ U) - (theta @ E @ U) * (E @ U)
+        for rows in row_blocks(len(data.seen)):
+            A = self.seen.E @ self.seen.U[rows].T
+            seen = normal.mills(c @ A) * (J @ A)
+            seen[p:-1] -= (theta[p:-1] @ A[p:]) * A[p:]
             seen[-2] += 1 / theta[-2]
             scores[data.seen[rows]] = (seen if self.w is None else seen * self.w[rows]).T
         return scores

@@ -20,6 +20,7 @@ from companion.core.linear import undetermined, whiten
 from companion.core.newton import newton
 from companion.core.results import Result
 from companion.core.sample import Sample, prepare
+from companion.core.separation import CERTAIN, may_be_separated, refuse_separation
 
 MOST_BLAMED = 10
 
@@ -51,8 +52,8 @@ class Probit:
         self.w, self.mean_weight = likelihood.unit_weights(sample)
         self.design, self.Z, self.T = sample.whitened(regressors)
         self.gamma, llf, self.hessian = fit_probit(S, self.Z, self.w)
-        self.llf, certain = llf * self.mean_weight, self.Z @ self.gamma > likelihood.CERTAIN
-        if likelihood.may_be_separated(self.Z, certain):
+        self.llf, certain = llf * self.mean_weight, self.Z @ self.gamma > CERTAIN
+        if may_be_separated(self.Z, certain):
             _refuse_separation(S, self.design, sample.frame, self.w, self.T @ self.gamma, certain)
 
     def result(self, gamma: Array, V: Array, llf: float | None) -> "ProbitResult":
@@ -76,9 +77,9 @@ def _refuse_separation(
             few = np.sort(np.argsort(-reach)[:count])
             Q = whiten(Z[:, few])[0]
             b = fit_probit(S, Q, w)[0]
-            found = Q @ b > likelihood.CERTAIN
-            likelihood.refuse_separation(Z[:, few], [names[j] for j in few], found)
-        likelihood.refuse_separation(Z, names, certain)
+            found = Q @ b > CERTAIN
+            refuse_separation(Z[:, few], [names[j] for j in few], found)
+        refuse_separation(Z, names, certain)
 
 
 def indicator(sample: Sample, side: Side) -> tuple[str, Mask]:

@@ -6,7 +6,6 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.linalg import lapack
 
 from companion.core.arrays import Array
 from companion.core.newton import NoMaximum, Quadratic, newton
@@ -53,7 +52,7 @@ class Profile:
         t = newton(restricted, theta[:-1], tolerance=tolerance)[0]
         value, g, H = last
         # Newton's last step was not evaluated, so its quadratic model supplies the rest.
-        step, tangent = lapack.dgesv(-H[:-1, :-1], np.array([g[:-1], H[-1, :-1]]).T)[2].T
+        step, tangent = np.linalg.solve(-H[:-1, :-1], np.array([g[:-1], H[-1, :-1]]).T).T
         value, slope = value + g[:-1] @ step / 2, g[-1] + H[-1, :-1] @ step
         return Point(np.concatenate([t, theta[-1:]]), value, slope, np.concatenate([tangent, [1]]))
 

@@ -30,7 +30,7 @@ class SecondStep:
     def __init__(self, data: Equations) -> None:
         self.data, self.Z, w = data, take_rows(data.Z, data.seen), pick(data.w, data.seen)
         index = self.Z @ data.gamma
-        mills = normal.log_cdf_and_mills(index)[1]
+        mills = normal.mills(index)
         self.W = np.vstack([data.X.T, mills]).T
         self.WW = gram(self.W, w, self.W)
         self.mills_rsquared = _collinearity(self.WW, mills, w)

@@ -21,7 +21,8 @@ def refuse_absorbed(
 ) -> None:
     """Try each control, then all together. ``T`` whitens D; ``unit`` tells people apart."""
     X = cloud.given
-    for controls in [*X.T[:, :, None], X][cloud.d == 1 :]:
+    singles = [X[:, [j]] for j in range(cloud.d)] if cloud.d > 1 else []
+    for controls in [*singles, X]:
         c = cloud if controls is X and not cloud.weighted else Cloud(controls, D[:, 0])
         if (absorbed := _stepwise(c, D, unit) | _smooth(c, D, T)).any():
             raise IdentificationError(

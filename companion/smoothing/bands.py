@@ -9,17 +9,18 @@ from companion.core.arrays import Array, Codes
 
 
 def sampling_error(
-    weights: Callable[[Array], Array],
+    smoother: Callable[[Array], tuple[Array, Array]],
     at: Array,
     point: Codes,
     score: Array,
     size: Array,
     cluster: Codes | None,
-) -> tuple[Array, Array, Array]:
-    """The sandwich for sum_i l_i(x) score_i: errors, degrees of freedom, neighbours' correlation.
+) -> tuple[Array, Array, Array, Array]:
+    """Estimates, their errors, degrees of freedom, and the correlation of each with the next.
 
-    ``weights(at)`` gives l(x) for each binned point, and row i belongs to ``point[i]``. The degrees
-    of freedom are Satterthwaite's, were each row's variance proportional to its ``size``.
+    ``smoother(at)`` gives the estimates, whose errors are sum_i l_i(x) score_i, and l(x) for each
+    binned point. Row i belongs to ``point[i]``. The degrees of freedom are Satterthwaite's, were
+    each row's variance proportional to its ``size``.
     """
     from scipy.sparse import csr_array, diags_array
 
@@ -30,18 +31,19 @@ def sampling_error(
         scores, sizes = (csr_array((v, (cluster, point))) for v in (score, size))
         count = np.ones(scores.shape[0])
         scores *= np.sqrt(len(count) / (len(count) - 1))
-    variance, df, product = np.empty((3, at.shape[1]))
+    centre, variance, df, product = np.empty((4, at.shape[1]))
     step, last = 1 + 2**18 // max(scores.shape), np.zeros((len(count), 1))
     for first in range(0, at.shape[1], step):
         block = slice(first, first + step)
-        l = weights(at[:, block]).T[: scores.shape[1]]  # noqa: E741
-        A, shares = scores @ l, sizes @ l**2
+        centre[block], L = smoother(at[:, block])
+        L = L.T[: scores.shape[1]]
+        A, shares = scores @ L, sizes @ L**2
         variance[block] = np.sum(A * A, axis=0)
         product[block] = np.sum(A * np.hstack([last, A[:, :-1]]), axis=0)
         df[block] = _ratio(shares.sum(axis=0) ** 2, (1 / count) @ shares**2)
         last = A[:, -1:]
     se = np.sqrt(variance)
-    return se, np.maximum(df, 1), _ratio(product[1:], se[1:] * se[:-1])
+    return centre, se, np.maximum(df, 1), _ratio(product[1:], se[1:] * se[:-1])
 
 
 def _ratio(a: Array, b: Array) -> Array:

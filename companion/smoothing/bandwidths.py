@@ -9,7 +9,7 @@ from companion.core.arrays import Array
 from companion.core.errors import Notes
 from companion.smoothing.cloud import FIRST_LEVEL, Cloud
 from companion.smoothing.kernels import KERNELS, Kernel
-from companion.smoothing.pairs import Pairs
+from companion.smoothing.pairs import QUICK_PASS, Pairs
 
 RULES = ("sheather-jones", "normal", "silverman", "cv")
 GAUSSIAN = KERNELS["gaussian"]
@@ -82,10 +82,10 @@ def _convolution(kernel: Kernel) -> Callable[[Array], Array]:
 
 def moments(cloud: Cloud) -> tuple[float, float, float]:
     """The effective sample size, the standard deviation and the interquartile range."""
-    rows, ((x,), w, w2, *_) = cloud.rows, cloud.points(1, 2**FIRST_LEVEL, exact=8_000)
-    total = w.sum()
-    n = float(total**2 / w2.sum())
-    variance = (w * (x - (w * x).sum() / total) ** 2).sum() / total * n / (n - 1)
+    rows, p = cloud.rows, cloud.points(1, 2**FIRST_LEVEL, exact=QUICK_PASS)
+    x, total = p.X[0], p.w.sum()
+    n = float(total**2 / p.w2.sum())
+    variance = (p.w * (x - (p.w * x).sum() / total) ** 2).sum() / total * n / (n - 1)
     place = (n - 1) * np.array([0.25, 0.75])
     sides = np.add.outer([0.5, 1.5], np.floor(place))
     at = np.searchsorted(np.cumsum(rows.w), sides * total / n) if cloud.weighted else sides
@@ -102,7 +102,7 @@ def cv_scan(cloud: Cloud, criterion: Callable[[float], float]) -> tuple[Array, A
     grid = list(np.geomspace(high, low, 2 + int(3 * np.log(high / low))))
     values = [criterion(h) for h in grid]
     # Narrow humps need a smaller bandwidth still. With heavy ties, the fall would never end.
-    while np.argmin(values) == len(grid) - 1 < 35 and not _is_heaped(cloud):
+    while values[-1] < min(values[:-1]) and len(grid) <= 35 and not _is_heaped(cloud):
         grid.append(grid[-1] / 1.4)
         values.append(criterion(grid[-1]))
     return np.array(grid), np.array(values)
@@ -124,7 +124,8 @@ def density_bandwidth(cloud: Cloud, rule: str, kernel: Kernel, notes: Notes) -> 
         h = refine(criterion, grid, int(values.argmin()))
         ties = "Ties make the cross-validation criterion unbounded as the bandwidth shrinks"
         if h not in grid[[0, -1]]:
-            notes += [f"{ties}, so this is a local minimum."] * _is_heaped(cloud)
+            if _is_heaped(cloud):
+                notes.append(f"{ties}, so this is a local minimum.")
             return h
         cause = ties if _is_heaped(cloud) else "Cross-validation ended at a limit of its search"
         notes.warn(f"{cause}. The Sheather-Jones bandwidth is used instead.")

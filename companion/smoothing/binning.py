@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from companion.core.arrays import Array, Codes
+from companion.core.arrays import Array, Codes, is_broadcast, run_starts
 
 EXACT = 1_000
 BINS = 8  # bins to a bandwidth
@@ -32,25 +32,19 @@ class Points(NamedTuple):
         return Points._make(None if field is None else field[..., rows] for field in self)
 
 
-def run_starts(cells: Any) -> Codes:
-    """Which columns differ from the one before. The first does."""
-    changes = np.zeros(len(cells[0]), dtype=bool)
-    for row in cells:
-        changes[1:] |= row[1:] != row[:-1]
-    changes[0] = True
-    return changes.nonzero()[0]
-
-
 def _sums(p: Points, starts: Codes) -> Array:
     """Each run's weights and moments about its first point, where the numbers keep their digits."""
     sizes = np.concatenate([starts[1:], [len(p.w)]]) - starts
     t = p.X - p.X[:, starts].repeat(sizes, axis=1)
-    terms = [p.w, p.w2, *(wt := p.w * t), wtt := wt[0] * t[0], wtt * t[0]]
+    wt = p.w * t
+    wtt = wt[0] * t[0]
+    terms = [p.w, p.w2, *wt, wtt, wtt * t[0]]
     if p.y is not None:
         e = p.y - p.y[starts].repeat(sizes)
-        terms += [we := p.w * e, we * t[0], we * e, p.ss]
-    return np.array(  # a term with no stride is one number, broadcast
-        [np.add.reduceat(x, starts) if x.strides[0] else x[0] * sizes for x in terms]
+        we = p.w * e
+        terms += [we, we * t[0], we * e, p.ss]
+    return np.array(
+        [x[0] * sizes if is_broadcast(x) else np.add.reduceat(x, starts) for x in terms]
     )
 
 
@@ -59,11 +53,13 @@ def merge(p: Points, cells: Array) -> Points:
     (d, n), starts = p.X.shape, run_starts(cells if p.group is None else [*cells, p.group])
     if len(starts) == n:
         return p
+    # Whole runs are summed a chunk at a time, so that no temporary is as long as the data.
     cuts = [*dict.fromkeys([*starts.searchsorted(range(0, n, CHUNK)).tolist(), len(starts)])]
     ends = np.concatenate([starts, [n]])
     chunks = ((p.take(slice(ends[a], ends[b])), starts[a:b] - ends[a]) for a, b in pairwise(cuts))
     sums, first = np.concatenate([_sums(*chunk) for chunk in chunks], axis=1), p.take(starts)
-    (w, w2), mean, (t2, t3, *outcome) = sums[:2], sums[2 : 2 + d] / sums[0], sums[2 + d :] / sums[0]
+    (w, w2), means = sums[:2], sums[2:] / sums[0]
+    mean, (t2, t3, *outcome) = means[:d], means[d:]
     cell = first._replace(X=first.X + mean, w=w, w2=w2)
     if outcome:
         e, te, e2, ss = outcome

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from companion.core.arrays import Array, Codes, pick, sort_with_order
+from companion.core.arrays import Array, Codes, pick, run_starts, sort_with_order
 from companion.core.errors import IdentificationError, InputError
-from companion.smoothing.binning import BINS, EXACT, Points, merge, run_starts
+from companion.smoothing.binning import BINS, EXACT, Points, merge
 
 FIRST_LEVEL = 11  # fine enough for most bandwidths, so that many rows are binned only once
 
@@ -29,7 +29,8 @@ class Cloud:
     ) -> None:
         (self.n, self.d), self.given, self.weighted = X.shape, X, w is not None
         self.order: Any = None  # a plain density needs only the sorted values
-        if not (in_order := self.d == 1 and group is None):
+        in_order = self.d == 1 and group is None
+        if not in_order:
             self.order = np.lexsort([*X.T[::-1], *([] if group is None else [group])])
             rows = X.T.take(self.order, axis=1)
         elif y is None and w is None:

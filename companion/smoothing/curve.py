@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from companion.core.arrays import Array, Codes, Mask
+from companion.core.arrays import Array, Codes, Mask, among_gaps
 from companion.core.columns import read
 from companion.core.design import Design
-from companion.core.errors import InputError, listing, require_fraction, warn
+from companion.core.errors import InputError, listing, require_flag, require_fraction, warn
 from companion.core.sample import Sample
-from companion.core.tables import Displayed, Table, number
+from companion.core.tables import Displayed, Table, footer, number, require_digits
 from companion.smoothing.bands import pointwise_level
 from companion.smoothing.cloud import Cloud
 from companion.smoothing.kernels import Kernel
@@ -56,7 +56,7 @@ class Curve(Displayed, ABC):
 
     @abstractmethod
     def _corrected(self, at: Array) -> tuple[Array, Array, Array, Array]:
-        """The bias-corrected estimate, then what :func:`sampling_error` returns for it."""
+        """What :func:`sampling_error` returns for the bias-corrected estimate."""
 
     @abstractmethod
     def _limits(self, centre: Array, se: Array, c: Array, at: Array) -> tuple[Array, Array]: ...
@@ -90,8 +90,7 @@ class Curve(Displayed, ABC):
             The chance of a miss.
         """
         require_fraction("alpha", alpha)
-        if not isinstance(uniform, bool | np.bool_):
-            raise InputError(f"uniform must be True or False, not {uniform!r}.")
+        require_flag("uniform", uniform)
         if points is None and self.cloud.d > 1:
             raise InputError(f"Pass the points for the band, as a frame of {listing(self.names)}.")
         if points is None:
@@ -110,8 +109,7 @@ class Curve(Displayed, ABC):
         limits = self._limits(centre, se, c, at)
         table = np.column_stack([estimate, centre, se, *limits])
         table[np.isnan(estimate), 1:] = np.nan
-        where = np.full((len(complete), self.cloud.d), np.nan)
-        where[complete] = X
+        where = among_gaps(X, complete)
         return pd.DataFrame(
             self._spread(table[back.ravel()], complete),
             pd.MultiIndex.from_arrays(where.T, names=self.names)
@@ -141,11 +139,10 @@ class Curve(Displayed, ABC):
 
     def summary(self, *, digits: int = 4) -> Table:
         """The table shown in notebooks, with ``to_frame``, ``to_html`` and ``to_latex``."""
+        require_digits(digits)
         widths = (number(float(h), digits) for h in self.h * self.cloud.unit)
-        foot = (
-            f"Observations: {self.nobs:,}. Kernel: {self.kernel.name}. Bandwidth: {self.rule}. "
-            f"Standard errors: {self.cov_type}."
-        )
+        facts = {"Observations": self.nobs, "Kernel": self.kernel.name, "Bandwidth": self.rule}
+        foot = footer({**facts, "Standard errors": self.cov_type}, digits)
         rows = tuple(zip(self.names, widths, strict=True))
         return Table(self.title, ("bandwidth",), rows, (foot, *self.notes))
 
@@ -178,11 +175,7 @@ class Curve(Displayed, ABC):
                 f"There are too few data near {unknown:,} of the {len(complete):,} points, so "
                 "their values are missing. A wider bandwidth would reach further."
             )
-        if len(values) == len(complete):
-            return values
-        out = np.full((len(complete), *values.shape[1:]), np.nan)
-        out[complete] = values
-        return out
+        return among_gaps(values, complete)
 
     def _differences(self, function: Any, at: Array) -> Array:
         """The gradient of ``function`` in the data's units, one row a point."""

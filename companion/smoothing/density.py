@@ -94,22 +94,21 @@ class Density(Curve):
 
     def _corrected(self, at: Array) -> tuple[Array, Array, Array, Array]:
         p = self.cloud.points(self.h, 4 * self.kernel.fineness(self.nobs), exact=200)
-        rows, n, centres = self.cloud.rows, p.w.sum(), []
+        rows, n = self.cloud.rows, p.w.sum()
 
-        def weights(x: Array) -> Array:
+        def smoother(x: Array) -> tuple[Array, Array]:
             u, c = distances(p.X[:, None], x, self.h)[0], self._correction(x)[0]
             L = (c[0] + u * (c[1] + u * c[2])) * self.kernel(u) / (self.h * self.cloud.unit)
             L *= self._inside(x)[:, None]
-            centres.append(L @ p.w / n)
-            return (L - centres[-1][:, None]) / n
+            f = L @ p.w / n
+            return f, (L - f[:, None]) / n
 
         score = np.sqrt(rows.w2) if self.cluster is None else rows.w
         cluster = pick(self.cluster, self.cloud.order)
-        se, df, correlation = sampling_error(
-            weights, at, self.cloud.nearest(p), score, rows.w2, cluster
-        )
+        point = self.cloud.nearest(p)
+        centre, se, df, ahead = sampling_error(smoother, at, point, score, rows.w2, cluster)
         df[:] = n - 1 if cluster is None else cluster.max()
-        return np.concatenate(centres), se, df, correlation
+        return centre, se, df, ahead
 
     def _limits(self, centre: Array, se: Array, c: Array, at: Array) -> tuple[Array, Array]:
         # In a tail the estimate is skewed like a small count, so it gets a count's gamma limits.
@@ -142,8 +141,8 @@ def kde(
 ) -> Density:
     r"""Kernel density estimate, :math:`\hat f(x) = \frac{1}{nh}\sum_i K((X_i - x)/h)` (Chapter 6).
 
-    Up to 1,000 distinct values are summed exactly. More are binned, which moves the estimate by
-    under 1% of its standard error (5% with the rectangular kernel).
+    The estimate sums up to 1,000 distinct values exactly. More are binned, which moves it by under
+    1% of its standard error (5% with the rectangular kernel). Bands and searches bin sooner.
 
     Parameters
     ----------

@@ -22,7 +22,7 @@ class Kernel:
     name: str
     roughness: float  # R_K, the integral of K squared
     reach: float  # K is zero beyond this, or for the Gaussian below 1e-10
-    sharpness: float  # 0 if K is smooth, 1/4 with a kink, 1/2 with a jump
+    sharpness: float  # 0 if smooth; 1/8 with a kink in K', 1/4 in K; 1/2 with a jump
 
     @property
     def reference_constant(self) -> float:

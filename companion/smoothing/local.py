@@ -32,8 +32,8 @@ def polynomial(u: Array, degree: int) -> Array:
     return Z
 
 
-def local_least_squares(u: Array, W: Array, degree: int) -> tuple[Array, Array]:
-    """The pieces of beta = (Z'WZ)^-1 Z'W Y at each point: the inverse, and Z'W.
+def local_least_squares(u: Array, W: Array, Y: Array, degree: int) -> tuple[Array, Array, Array]:
+    """beta = (Z'WZ)^-1 Z'WY at each point, followed by that inverse and Z'W.
 
     ``u`` holds (X_i - x) / h and ``W`` the weights K(u). The intercept estimates m(x), and
     degree 0 is Nadaraya-Watson.
@@ -41,11 +41,12 @@ def local_least_squares(u: Array, W: Array, degree: int) -> tuple[Array, Array]:
     Z = polynomial(u, degree)
     ZW = (Z * W).transpose(1, 0, 2)
     S = ZW @ Z.transpose(1, 2, 0)
-    diagonal = S.reshape(len(S), -1)[:, :: len(Z) + 1]
     # A ridge too small to see keeps S invertible where rows are tied or absent.
+    diagonal = np.einsum("pii->pi", S)
     diagonal[:, 1:] += 1e-13 * (diagonal[:, 1:] + diagonal[:, :1])
     diagonal += 1e-100
-    return np.linalg.inv(S), ZW
+    inverse = np.linalg.inv(S)
+    return (inverse @ (ZW @ Y[..., None]))[:, :, 0], inverse, ZW
 
 
 def undetermined(inverse: Array, W: Array) -> Mask:
@@ -59,8 +60,8 @@ def local_fit(p: Points, at: Array, h: Array, degree: int, kernel: Kernel) -> Ar
     out = np.empty((at.shape[1], 2 + d * (degree > 0)))
     for block, u, (w, y) in windows(p.X, at, h, kernel.reach, p.w, p.y):
         K = kernel.product(u)
-        inverse, ZW = local_least_squares(rescaled(u, h), W := K * w, degree)
-        beta = (inverse @ (ZW @ y[:, :, None]))[:, :, 0]
+        W = K * w
+        beta, inverse, _ = local_least_squares(rescaled(u, h), W, y, degree)
         far = K.max(axis=1) <= edge * peak ** (d - 1)
         beta[undetermined(inverse, W) | far[:, None]] = np.nan
         out[block, 0], out[block, 1:] = inverse[:, 0, 0] * peak**d, beta[:, : 1 + d]
@@ -114,9 +115,8 @@ def leave_one_out(p: Points, h: Array, degree: int, kernel: Kernel) -> tuple[Arr
         W *= w
         if p.group is not None:
             W *= group[0] != p.group[block, None]
-        inverse, ZW = local_least_squares(rescaled(u, h), W, degree)
-        fitted[block] = np.vecdot(inverse[:, 0], (ZW @ y[:, :, None])[:, :, 0])
-        leverage[block] = inverse[:, 0, 0]
+        beta, inverse, _ = local_least_squares(rescaled(u, h), W, y, degree)
+        fitted[block], leverage[block] = beta[:, 0], inverse[:, 0, 0]
     leverage *= kernel.peak ** len(h) * np.minimum(p.w2 / p.w, p.w)
     if p.group is not None:
         leverage = np.abs(leverage) / (1 + np.abs(leverage))  # what it would be with the row in

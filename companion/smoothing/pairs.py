@@ -10,6 +10,7 @@ from companion.smoothing.cloud import Cloud
 
 REACH = 10  # bandwidths, beyond which every function summed is negligible
 FEW_PAIRS = 5_000
+QUICK_PASS = 8_000  # one pass over this many points costs less than binning them
 
 
 class Pairs:
@@ -30,7 +31,8 @@ class Pairs:
         """Distances up to ``reach`` and their weights: exact if few, else multiples of ``step``."""
         from scipy import fft
 
-        (x,), w, *_ = self.cloud.points(4 * step, 1, exact=8_000)
+        p = self.cloud.points(4 * step, 1, exact=QUICK_PASS)
+        x, w = p.X[0], p.w
         # A gap that no pair in reach spans may as well be short, so outliers cost nothing.
         place = np.concatenate([[1], np.minimum(x[1:] - x[:-1], reach + 4 * step) / step]).cumsum()
         lags, later = int(reach / step), x.searchsorted(x + reach, "right") - np.arange(len(x))

@@ -83,7 +83,7 @@ class KernelRegression(Curve):
         # Cross-validation may find a gentle curve straight, and a band that wide would miss it.
         widest = np.maximum(0.3 * self.nobs ** (-1 / (4 + cloud.d)), cloud.gap)
         h, degree = np.minimum(self.h, widest), 4 if self.degree == 2 else 2
-        p, point, centres = rows, np.arange(self.nobs), []
+        p, point = rows, np.arange(self.nobs)
         if cloud.d == 1:
             p = cloud.points(h, BINS / 2 * self.kernel.fineness(self.nobs), exact=200)
             point = cloud.nearest(p)
@@ -93,20 +93,18 @@ class KernelRegression(Curve):
         # A row that fits itself shows nothing of its own error, so it takes the pooled one.
         e = np.where((leverage > 0.99) | (self.cov_type == "classical"), np.sqrt(pooled), e)
 
-        def weights(x: Array) -> Array:
+        def smoother(x: Array) -> tuple[Array, Array]:
             u = distances(p.X[:, None], x, h)
             W = self.kernel.product(u) * p.w
-            inverse, ZW = local_least_squares(rescaled(u, h), W, degree)
-            L = (inverse[:, :1] @ ZW)[:, 0]
-            centres.append(np.where(undetermined(inverse, W)[:, 0], np.nan, L @ p.y))
-            return L / p.w
+            beta, inverse, ZW = local_least_squares(rescaled(u, h), W, p.y, degree)
+            beta[undetermined(inverse, W)] = np.nan
+            return cloud.level + beta[:, 0], (inverse[:, :1] @ ZW)[:, 0] / p.w
 
         cluster = pick(self.cluster, cloud.order)
-        se, df, correlation = sampling_error(weights, at, point, rows.w * e, rows.w2, cluster)
+        centre, se, df, ahead = sampling_error(smoother, at, point, rows.w * e, rows.w2, cluster)
         if self.cov_type == "classical":
             df[:] = df_resid
-        centre = self.cloud.level + np.concatenate(centres)
-        return centre, np.where(np.isnan(centre), np.nan, se), df, correlation
+        return centre, np.where(np.isnan(centre), np.nan, se), df, ahead
 
     def _band_points(self) -> Array:
         """A regressor with few values has a curve only at those."""
@@ -142,9 +140,10 @@ def kernel_regression(
     :math:`\sum_i K((X_i - x)/h)\,(Y_i - a - b'(X_i - x))^2`. A point with no row within three
     bandwidths, or well beyond the last row, gets a missing value and a warning.
 
-    Up to 1,000 distinct rows are summed exactly. More are binned, which moves the estimate by under
+    The estimate sums up to 1,000 distinct rows exactly. More are binned, which moves it by under
     1% of its standard error with one regressor, and about 5% with several regressors or the
-    rectangular kernel. The limits are 5 regressors and 20 million rows.
+    rectangular kernel. Bands and searches bin sooner. The limits are 5 regressors and 20 million
+    rows.
 
     Parameters
     ----------

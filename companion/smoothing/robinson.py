@@ -1,6 +1,6 @@
 """Robinson's double-residual estimator of a partially linear model (Chapter 8)."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from companion.core.arrays import Array
+from companion.core.arrays import Array, Mask
 from companion.core.errors import IdentificationError, InputError, Notes, listing
 from companion.core.formula import parse, parse_side
 from companion.core.indices import Indices, identity
@@ -24,6 +24,23 @@ from companion.smoothing.regression import KernelRegression, smooth, smoothed_co
 MAX_CONTROLS = 3  # with more, the first stages' bias outlasts the standard error
 MAX_REGRESSORS = 200
 TRIM = 0.9999
+
+
+def double_residuals(fits: Iterable[KernelRegression]) -> tuple[Array, Mask, Array]:
+    """Y and each D less its kernel regression on X; the rows to keep; and the bandwidths.
+
+    Robinson's theta is the least-squares slope of the first column on the others.
+    """
+    tilde, isolated, widths = [], [], []
+    for fit in fits:
+        e, leverage = residuals(fit.cloud, fit.h, fit.degree, fit.kernel)
+        tilde.append(fit.cloud.unsorted(e))
+        isolated.extend(fit.cloud.order[leverage >= TRIM])
+        widths.append(fit.h * fit.cloud.unit)
+        del fit, e, leverage  # or two stages would be in memory at once
+    kept = np.ones(len(tilde[0]), dtype=bool)
+    kept[isolated] = False
+    return np.array(tilde).T, kept, np.array(widths)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -107,7 +124,7 @@ def robinson(
     sample = prepare(data, [outcome, linear, smoothed], weights, cluster, cov)
     (name, y), (design, D) = sample.outcome(outcome), sample.regressors(linear)
     if not 1 <= D.shape[1] <= MAX_REGRESSORS:
-        raise InputError(f"The formula needs its constant and 1 to {MAX_REGRESSORS} regressors.")
+        raise InputError(f"The formula needs 1 to {MAX_REGRESSORS} regressors.")
     if set(outcome.variables) <= set(smoothed.variables):
         raise InputError(f"The outcome {name!r} is among the controls. Remove it there.")
     T = whitener(design.matrix(sample.frame), design.names)[1][1:, 1:]  # names collinear ones
@@ -121,17 +138,16 @@ def robinson(
         rules = [bandwidth.loc[stage] for stage in stages]
 
     regression = partial(smooth, design=control_design, degree=degree, kernel=kernel)
-    tilde, kept = np.empty((sample.n, len(stages)), order="F"), np.ones(sample.n, dtype=bool)
-    widths = np.empty((len(stages), cloud.d))
-    for j, (stage, values, rule) in enumerate(zip(stages, [y, *D.T], rules, strict=True)):
-        fit = regression(sample, stage, cloud := cloud.with_outcome(values), rule=rule)
-        tilde[cloud.order, j], leverage = residuals(cloud, fit.h, degree, fit.kernel)
-        kept[cloud.order[leverage >= TRIM]], widths[j] = False, fit.h * cloud.unit
-        del fit, leverage  # or two stages would be in memory at once
+    tilde, kept, widths = double_residuals(
+        regression(sample, stage, cloud.with_outcome(values), rule=rule)
+        for stage, values, rule in zip(stages, [y, *D.T], rules, strict=True)
+    )
     if kept.mean() < 0.5:
         raise IdentificationError(f"Only {kept.sum():,} rows have neighbours. Widen the bandwidth.")
-    rows, used = slice(None) if kept.all() else kept, sample if kept.all() else sample.subset(kept)
+    rows: Any = slice(None)
+    used = sample
     if not kept.all():
+        rows, used = kept, sample.subset(kept)
         sample.notes.append(f"Trimmed {np.sum(~kept):,} rows with no neighbour in the controls.")
     theta, V = residual_slopes(used, stages[1:], tilde[rows, 0], tilde[rows, 1:], D[rows])
 

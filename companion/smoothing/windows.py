@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from companion.core.arrays import Array
+from companion.core.arrays import Array, run_starts
 from companion.core.errors import InputError
-from companion.smoothing.binning import CHUNK, EXACT, run_starts
+from companion.smoothing.binning import CHUNK, EXACT
 
 MAX_PAIRS = 5_000_000_000
 
@@ -29,6 +29,7 @@ def windows(
         widest = np.maximum.accumulate(width[first : first + 1 + CHUNK // width[first]])
         size = int((widest * np.arange(1, len(widest) + 1)).searchsorted(CHUNK, "right")) or 1
         block, k = slice(first, first + size), widest[size - 1]
+        # Each run of k points, as a view: sliding_window_view without its cost for each call.
         runs = np.ndarray((len(table), m - k + 1, k), float, table, 0, (*table.strides, 8))
         near = table[:, None] if k > 0.8 * m else runs[:, np.minimum(start[block], m - k)]
         yield block, distances(near[:d], at[:, block], h), near[d:]
@@ -50,7 +51,7 @@ def evaluate(
         return function(at)
     # Knots are the first and last point in each bin, so no gap is ever bridged.
     x = at[0] if np.all(at[0, :-1] <= at[0, 1:]) else np.sort(at[0])
-    starts = run_starts(np.floor(x * (2 / bin_width))[None])
+    starts = run_starts([np.floor(x * (2 / bin_width))])
     knots = np.unique(x[np.append(starts, starts - 1)])
     values = function(knots[None]).T
     out = np.empty((len(values), len(x)))

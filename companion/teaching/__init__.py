@@ -1,4 +1,4 @@
-"""Tools for teaching: the course's figure style, sliders and Monte Carlo experiments."""
+"""Tools for teaching: the course's figure style and sliders."""
 
 from companion.teaching.slider import slider
 from companion.teaching.style import COLORS, use_style

@@ -127,3 +127,17 @@ def test_a_heap_at_the_median_gives_no_standard_error_of_zero():
         fit = cp.clad("y ~ x", pd.DataFrame({"y": hours, "x": rng.normal(size=600)}), bootstrap=20)
     assert_allclose(fit.params, [40, 0], atol=1e-9)
     assert fit.bse.isna().all()
+
+
+def test_rounding_does_not_steer_the_bootstrap_along_flat_edges():
+    mroz, formula = cp.load("mroz"), "hours ~ nwifeinc + educ + exper + expersq + age + kidslt6"
+    errors = [
+        cp.clad(formula, mroz.assign(nwifeinc=k * mroz["nwifeinc"]), bootstrap=200).bse["kidslt6"]
+        for k in (1, 3, 7)
+    ]
+    assert errors == pytest.approx([errors[0]] * 3, rel=1e-3)
+
+
+def test_n_jobs_is_checked_without_a_bootstrap():
+    with pytest.raises(cp.InputError, match="n_jobs"):
+        cp.clad("hours ~ educ", cp.load("mroz"), bootstrap=0, n_jobs="x")

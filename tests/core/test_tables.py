@@ -79,3 +79,10 @@ def test_text_is_laid_out_as_pandas_would():
     fit = cp.tobit("hours ~ educ + I(exper**2)", mroz)
     for table in (fit.summary(), cp.compare({"OLS": cp.ols("hours ~ age", mroz), "Tobit": fit})):
         assert table.to_frame().to_string() in repr(table)
+
+
+def test_summaries_check_their_digits():
+    mroz = cp.load("mroz")
+    for fit in (cp.ols("hours ~ educ", mroz), cp.kde(mroz["nwifeinc"])):
+        with pytest.raises(cp.InputError, match="digits"):
+            fit.summary(digits=0)

@@ -1,5 +1,7 @@
 """Double machine learning: learners, folds, weak instruments and overlap."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -13,7 +15,7 @@ from sklearn.preprocessing import StandardScaler
 
 import companion as cp
 from companion.highdim.learners import draw_folds
-from companion.highdim.series import RIDGE_PENALTIES, forward_selection
+from companion.highdim.series import RIDGE_PENALTIES, LinearLearner, Task, forward_selection
 from companion.highdim.terms import sharpest_jump
 
 CONTROLS = ["a", "b", "c", "flag"]
@@ -62,6 +64,29 @@ def test_forward_selection_against_refitting_everything():
     chosen, gains = forward_selection(np.c_[B, T].T @ np.c_[B, T], 2, 2, 4, 0)
     assert chosen.tolist() == expected
     assert gains[0] == pytest.approx(198 * (loss(expected[:2]) - loss(expected[:3])))
+
+
+def test_each_series_tuning_is_least_squares_on_its_terms(data):
+    X, T = data[CONTROLS].to_numpy(), data[["y", "d"]].to_numpy() + data[["a"]].to_numpy() ** 2
+    learner = LinearLearner("series", Task(X, None, T, np.ones(400, dtype=bool), None))
+    train, test = np.arange(300), np.arange(300, 400)
+    B = np.hstack([terms for _, terms in learner.terms.blocks(np.arange(400))]).T
+    tunings = learner.tunings(learner.cross_products(train), train)
+    assert any(np.any(np.diff(columns) < 0) for columns, _ in tunings)
+    for (columns, _), ours in zip(tunings, learner(train, test, 0), strict=True):
+        expected = B[test][:, columns] @ np.linalg.lstsq(B[train][:, columns], T[train])[0]
+        assert_allclose(ours.T, expected.clip(T.min(axis=0), T.max(axis=0)), atol=1e-7)
+
+
+def test_a_dot_leaves_out_the_controls(data):
+    few = data[["y", "d", "z", "g", *CONTROLS]]
+    for fit in (
+        partial(cp.dml, instrument="z", controls=CONTROLS),
+        partial(cp.double_selection, always=["z"], controls=CONTROLS),
+    ):
+        assert_allclose(
+            fit("y ~ .", few, cluster="g").params, fit("y ~ d", few, cluster="g").params
+        )
 
 
 def test_default_removes_curved_confounding_that_ols_cannot(data):
