@@ -98,6 +98,8 @@ class Design:
                         f"{self.names[at]!r} is infinite or undefined in {bad:,} rows. "
                         "Drop those rows or change the term."
                     )
+            largest = self.names[np.abs(X).max(axis=1).argmax()]
+            raise InputError(f"{largest!r} is too large to square. Divide it by a power of ten.")
         return X.T
 
     def require_rowwise(self, fitted: Frame) -> None:
@@ -121,6 +123,7 @@ class Design:
             return [(name, (name, None))]
         return [(f"{factor}[T.{v}]", (name, at)) for at, v in enumerate(self.levels[name]) if at]
 
+    @np.errstate(all="ignore")  # assemble reports what is not finite
     def _multiply(self, frame: Frame, variable: str | None = None) -> Columns:
         codes, columns = {}, {}
         for at, parts in self.products.items():

@@ -34,7 +34,8 @@ class Side:
     @cached_property
     def products(self) -> list[tuple[str, ...]]:
         """Each term as the expressions that it multiplies. The intercept has none."""
-        return [tuple(f.expr for f in term.factors if f.expr != "1") for term in self.terms]
+        factors = ([f for f in t.factors if f.expr != "1" or columns_in(f)[0]] for t in self.terms)
+        return [tuple(f.expr for f in term) for term in factors]
 
     @property
     def stepped(self) -> set[str]:
@@ -83,6 +84,11 @@ def plain(*names: str) -> Side:
 
 @lru_cache(maxsize=128)
 def _parse(formula: str, available: tuple[str, ...]) -> tuple[Side, ...]:
+    if "1" in available or "`1`" in formula:
+        raise InputError(
+            "A formula cannot tell a column named 1 from the intercept. Rename it, for example "
+            "with data.add_prefix('x')."
+        )
     try:
         _check_powers(formula)
         parsed = Formula(formula, _context={"__formulaic_variables_available__": available})

@@ -58,7 +58,8 @@ def residual_slopes(
     """
     theta, V = regress(sample, y, *whiten(d.copy("F"), names), absorbed + len(names))[:2]
     if sample.cov != "classical":
-        B = blind_spot(*whiten(np.vstack([np.ones(len(D)), D.T]).T), sample.cluster)
+        Q, T = whiten(np.vstack([np.ones(len(D)), D.T]).T, ["Intercept", *names])
+        B = blind_spot(Q, T, sample.cluster)
         V = withhold(V, names, B.diagonal()[1:], sample.notes)
     return theta, V
 

@@ -36,7 +36,7 @@ def plug_in_lasso(
     lam = -2 * c * np.sqrt(n) * special.ndtri(gamma / (2 * p))
     b = refit(X, y, np.argsort(-np.abs(y @ X))[:5])
     e, spread = y - X @ b, _rms(y)
-    for step in range(15):
+    for step in range(15 if spread else 0):  # a constant y leaves nothing to select
         psi = loadings(X, e, cluster) * _overfit(n, p, int(np.count_nonzero(b)))
         penalties = lam * np.maximum(psi, 1e-6 * spread)
         # A generous first selection keeps omitted signal out of the later loadings.

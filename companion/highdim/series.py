@@ -15,6 +15,7 @@ from companion.highdim.lasso import plug_in_lasso
 from companion.highdim.terms import Terms
 
 MOST_JUMPS = 5  # in one control
+SCANNED = 50_000  # rows enough to find and place any jump that could move the estimate
 RIDGE_PENALTIES = np.logspace(-4, 1, 8)  # for each training row
 PRICES = np.array([16, 4, 1, 0.6])  # of one more term, in units of 2 log(number of terms)
 
@@ -96,17 +97,18 @@ class LinearLearner:
         self.total = self.cross_products(rows := np.flatnonzero(task.usable))
         # Like the tuning, the places of jumps are chosen on all the rows. Their sizes are not.
         for _ in range(MOST_JUMPS if len(self.terms.curved) else 0):
-            if not self.terms.add_jumps(rows, self.residuals(rows), task.cluster):
+            if not self.find_jumps(rows):
                 break
             self.total = self.cross_products(rows)
 
-    def residuals(self, rows: Codes) -> Array:
-        """What the steps and a sparing choice of terms leave. More kinks would blur a jump."""
-        G, q = self.total, len(self.terms.knots)
-        _, _, (sparing, _), *_ = self.tunings(G, rows)  # after the linear one and the dearest
-        columns = np.union1d(sparing, np.arange(q - len(self.terms.steps), q))
-        b = ridge(G[columns][:, columns], G[columns, -self.T.shape[1] :], 1e-9 * len(rows)).T
-        return self.T[rows].T - np.hstack([b @ B for _, B in self.terms.blocks(rows, columns)])
+    def find_jumps(self, rows: Codes) -> bool:
+        """Look in the residuals from the steps and a few other terms. More would blur a jump."""
+        G, k, some = self.total, self.T.shape[1], rows[:: 1 + len(rows) // SCANNED]
+        _, _, (few, _), *_ = self.tunings(G, rows)  # after the linear tuning and the dearest
+        columns = np.union1d(few, np.flatnonzero(self.terms.is_step))
+        b = ridge(G[columns][:, columns], G[columns, -k:], 1e-9 * len(rows)).T
+        R = self.T[some].T - np.hstack([b @ B for _, B in self.terms.blocks(some, columns)])
+        return self.terms.add_jumps(some, columns, R, self.task.cluster)
 
     def cross_products(self, rows: Codes) -> Array:
         q, k = len(self.terms.knots), self.T.shape[1]

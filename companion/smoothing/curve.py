@@ -27,6 +27,7 @@ class Curve(Displayed, ABC):
     """A kernel estimate. ``nobs`` counts the rows used, and ``notes`` keeps every warning."""
 
     title: str
+    names: tuple[str, ...]
     label: str
     nobs: int
     cov_type: str
@@ -37,11 +38,7 @@ class Curve(Displayed, ABC):
     cloud: Cloud
     cluster: Codes | None
     index: pd.Index
-    design: Design
-
-    @property
-    def names(self) -> tuple[str, ...]:
-        return self.design.names[1:]
+    design: Design | None = None  # a density has no formula
 
     @classmethod
     def of(cls, sample: Sample, bandwidth: Any, **fields: Any) -> Self:
@@ -151,7 +148,10 @@ class Curve(Displayed, ABC):
 
     def _values(self, points: Any) -> tuple[Array, Mask, pd.Index]:
         """The complete points as rows of a matrix, which points those are, and all labels."""
-        if isinstance(points, pd.DataFrame):
+        if isinstance(points, pd.DataFrame) and self.design is None:
+            frame, complete, _ = read(points, self.names)
+            return as_numbers(frame.numbers(*self.names), "points")[:, None], complete, points.index
+        if isinstance(points, pd.DataFrame) and self.design is not None:
             frame, complete, _ = read(points, self.design.variables)
             return self.design.matrix(frame)[:, 1:], complete, points.index
         X = as_numbers(points, "points", missing=True)

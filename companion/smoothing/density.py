@@ -8,7 +8,6 @@ import pandas as pd
 from scipy import special
 
 from companion.core.arrays import Array, pick
-from companion.core.design import build
 from companion.core.errors import InputError, require_choice
 from companion.core.formula import plain
 from companion.core.sample import Sample, prepare
@@ -192,8 +191,7 @@ def kde(
         h = standard_bandwidths(bandwidth, cloud.unit)
     if h.shape != (1,) or h[0] > 10 * np.ptp(limits):
         raise InputError("bandwidth must be one number, at most ten times the support's width.")
-    design = build(plain(name), sample.frame.take(slice(1)))[0]  # to read points from frames
-    fit = {"design": design, "kernel": K, "h": h, "cloud": cloud, "limits": tuple(limits)}
+    fit = {"names": (name,), "kernel": K, "h": h, "cloud": cloud, "limits": tuple(limits)}
     return Density.of(sample, bandwidth, title=f"Kernel density of {name}", label="density", **fit)
 
 

@@ -219,4 +219,4 @@ def smooth(
         h = rule_of_thumb(cloud, K)
     title = f"{NAMES[degree]} regression of {name}"
     fields = {"design": design, "kernel": K, "h": h, "cloud": cloud, "degree": degree}
-    return KernelRegression.of(sample, rule, title=title, label=name, **fields)
+    return KernelRegression.of(sample, rule, title=title, names=names, label=name, **fields)

@@ -149,6 +149,8 @@ def robinson(
     if not kept.all():
         rows, used = kept, sample.subset(kept)
         sample.notes.append(f"Trimmed {np.sum(~kept):,} rows with no neighbour in the controls.")
+        if used.units < 2:
+            raise IdentificationError(f"{sample.notes[-1]} That leaves only one cluster.")
     theta, V = residual_slopes(used, stages[1:], tilde[rows, 0], tilde[rows, 1:], D[rows])
 
     centre = np.average(D, axis=0, weights=sample.weights) @ theta

@@ -126,3 +126,23 @@ def test_labels_that_only_look_alike_are_refused(twin):
     data = cp.load("mroz").head(9).assign(place=["São Paulo", twin, "Rio"] * 3)
     with pytest.raises(cp.InputError, match="Spell them one way"):
         cp.ols("hours ~ place", data)
+
+
+def test_a_column_named_one_is_never_taken_for_the_intercept():
+    data = pd.DataFrame(np.random.default_rng(0).normal(size=(200, 3)))
+    data = data.assign(d=data[0] + data[1], y=data[2] + 5 * data[1])
+    for formula in ("y ~ .", "y ~ `1` + d"):
+        with pytest.raises(cp.InputError, match="column named 1"):
+            cp.ols(formula, data)
+    assert cp.double_selection("y ~ d", data, controls=[1]).selected == ("1",)
+    for name in (1, "Intercept"):
+        density = cp.kde(data[1].rename(name))
+        assert_allclose(density.predict(data[1].to_frame(name)), cp.kde(data[1].values).predict())
+
+
+@pytest.mark.parametrize(("value", "message"), [(np.inf, "infinite"), (1e170, "too large")])
+def test_values_past_the_range_of_arithmetic(mroz, value, message):
+    mroz.loc[0, "nwifeinc"] = value
+    for formula in ("hours ~ nwifeinc * kids", "nwifeinc ~ educ"):
+        with pytest.raises(cp.InputError, match=f"'nwifeinc.*' is {message}"):
+            cp.ols(formula, mroz)

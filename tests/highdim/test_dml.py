@@ -5,6 +5,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.api as sm
 from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
 from sklearn.ensemble import RandomForestRegressor
@@ -16,7 +17,7 @@ from sklearn.preprocessing import StandardScaler
 import companion as cp
 from companion.highdim.learners import draw_folds
 from companion.highdim.series import RIDGE_PENALTIES, LinearLearner, Task, forward_selection
-from companion.highdim.terms import sharpest_jump
+from companion.highdim.terms import best_step
 
 CONTROLS = ["a", "b", "c", "flag"]
 FOLDS = np.arange(400) // 80
@@ -109,18 +110,29 @@ def test_default_removes_confounding_through_jumps(cuts):
 
 
 @pytest.mark.parametrize("digits", [0, 1, 9])
-def test_sharpest_jump_against_every_cut(digits):
+def test_best_step_against_refitting_at_every_cut(digits):
     rng = np.random.default_rng(1)
-    x = rng.normal(size=90).round(digits)
-    r = rng.normal(size=90) + (x > 0.2)
-    values, scores = np.unique(x), {}
-    for i, cut in enumerate(values[1:], 1):
-        for width in 1 + len(values) // np.array([100, 30, 10]):
-            sides = values[max(i - width, 0) : i], values[i : i + width]
-            low, high = (r[np.isin(x, side)] for side in sides)
-            variance = np.mean(low**2) / len(low) + np.mean(high**2) / len(high)
-            scores[(high.mean() - low.mean()) ** 2 / variance] = cut
-    assert sharpest_jump(x, r[None]) == pytest.approx((max(scores), scores[max(scores)]))
+    x = np.sort(rng.normal(size=90).round(digits))
+    y, B = rng.normal(size=90) + 2 * (x > 0.2), np.array([np.ones(90), x, abs(x - 0.5)])
+    smooth = sm.OLS(y, B.T).fit()
+    fits = {cut: sm.OLS(y, np.c_[x >= cut, B.T]).fit(cov_type="HC0") for cut in np.unique(x)[1:]}
+    place = min(fits, key=lambda cut: fits[cut].ssr)
+    score = min(smooth.ssr - fits[place].ssr, fits[place].tvalues[0] ** 2)
+    assert best_step(x, B, y[None], None) == pytest.approx((score, place))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_treatment_that_is_a_step_in_a_control_is_refused(seed):
+    x, z, e = np.random.default_rng(seed).normal(size=(3, 3000))
+    data = pd.DataFrame({"x": x, "z": z, "d": 1.0 * (x > 0), "y": (x > 0) + x + e})
+    with pytest.raises(cp.IdentificationError, match="No residual variation in 'd'"):
+        dml(data, controls=["x", "z"])
+
+
+def test_an_outcome_that_is_constant_in_one_arm(data):
+    data = data.assign(y=data["t"] * (data["c"] > 0))
+    fit = dml(data, "y ~ t", model="ate", learner="lasso", repeats=1)
+    assert fit.params["t"] == pytest.approx(np.mean(data["c"] > 0), abs=0.05)
 
 
 def test_one_wild_control_value(data):

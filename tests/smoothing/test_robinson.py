@@ -115,3 +115,21 @@ def test_rare_dummies_and_strong_confounding_are_not_mistaken_for_absorbed():
 def test_bad_input_is_refused(formula, options, message):
     with pytest.raises((cp.InputError, cp.IdentificationError), match=message):
         cp.robinson(formula, draw(100), **options)
+
+
+@pytest.mark.filterwarnings("ignore:Column 'far' has only")
+def test_what_trimming_leaves_unidentified_is_named():
+    x, d, e = np.random.default_rng(0).normal(size=(3, 300))
+    x[:3] = 50, 100, 150
+    data = pd.DataFrame({"x": x, "d": d, "y": d + e, "far": x > 40, "first": x == 50})
+    with pytest.raises(cp.IdentificationError, match="one cluster"):
+        cp.robinson("y ~ d", data, controls=["x"], bandwidth=0.5, cluster="far")
+    with pytest.raises(cp.IdentificationError, match="'first'"):
+        cp.robinson("y ~ d + first", data, controls=["x"], bandwidth=0.5)
+
+
+def test_an_exact_fit_has_no_standard_errors():
+    x, d = np.random.default_rng(0).uniform(size=(2, 200))
+    data = pd.DataFrame({"x": x, "d": d, "y": 2 * d + x})
+    fit = cp.robinson("y ~ d", data, controls=["x"], bandwidth=0.2)
+    assert fit.params["d"] == pytest.approx(2) and fit.bse.isna().all()
