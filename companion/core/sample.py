@@ -24,7 +24,7 @@ R = TypeVar("R", bound=Result)
 
 @dataclass(frozen=True)
 class Sample:
-    """Complete rows of a user's frame. Everything here is aligned, and is our own copy."""
+    """Complete rows of a user's frame. Everything here is aligned."""
 
     frame: Frame
     used: Mask  # which of the user's rows these are
@@ -95,10 +95,12 @@ def prepare(
     cov: str | None = None,
     default_cov: str = "robust",
     keep: Callable[[Frame], tuple[Mask, str]] | None = None,
+    copy: bool = True,
 ) -> Sample:
     """Keep the rows that are complete in every side, weight and cluster.
 
-    ``keep`` may drop more: it returns the rows to keep, and words for the others.
+    ``keep`` may drop more: it returns the rows to keep, and words for the others. A fit
+    whose result holds none of the columns can spare the ``copy``.
     """
     for option, name in (("weights", weights), ("cluster", cluster)):
         if not isinstance(name, str | None):
@@ -124,7 +126,10 @@ def prepare(
             frame = frame.take(kept)
     if frame.n < 2:
         raise InputError(" ".join([f"Only {frame.n} usable rows, which is too few.", *notes]))
-    frame = frame.without_unused_levels() if frame.n < len(data) else frame.copy()
+    if frame.n < len(data):
+        frame = frame.without_unused_levels()
+    elif copy:
+        frame = frame.copy()
 
     w = None if weights is None else frame.numbers(weights)
     codes = None if cluster is None else _clusters(frame[cluster], cluster, notes)

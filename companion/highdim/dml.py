@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from companion.core.arrays import Array, Codes, canonical_order, take_rows
+from companion.core.arrays import Array, Codes, canonical_order
 from companion.core.errors import (
     InputError,
     listing,
@@ -112,7 +112,7 @@ def dml(
     sides += [plain(instrument)] if instrument else []
     learners = _by_role(learner, ROLES[: len(sides)])
     require_outside(pool, *sides)
-    sample = prepare(data, [*sides, pool], None, cluster)
+    sample = prepare(data, [*sides, pool], None, cluster, copy=False)
     names, task, order = _task(sample, sides, pool)
     fit: Model = (
         PartiallyLinear(task, learners, score == "iv-type")
@@ -161,14 +161,15 @@ def _task(sample: Sample, sides: list[Side], pool: Side) -> tuple[list[str], Tas
     require_variation(names, unexplained(X, scaled))
     # Turned to lean right, so that the order survives a change of sign too.
     scaled *= np.where((scaled**2 * scaled).sum(axis=0) < -1e-6, -1, 1)
-    X[:, X.max(axis=0) + X.min(axis=0) < -1e-9] *= -1
+    X *= np.where(X.max(axis=0) + X.min(axis=0) < -1e-9, -1, 1)
     order = canonical_order(scaled, X, *([] if sample.cluster is None else [sample.cluster * 1.0]))
     cluster = None if sample.cluster is None else pd.factorize(sample.cluster[order])[0]
 
     def original() -> Array:
         return found.design.matrix(sample.frame)[order, 1:]
 
-    X, T = (take_rows(block, order) for block in (X, T))
+    for column in (*X.T, *T.T):
+        column[:] = column.take(order)
     return names, Task(X, original, T, np.ones(len(T), dtype=bool), cluster), order
 
 

@@ -97,7 +97,7 @@ def double_selection(
     outcome, treatment = parse(formula, data, reserved=reserved)
     require_outside(pool, outcome, treatment)
     sides = [outcome, treatment, pool, fixed]
-    sample = prepare(data, sides, weights, cluster, cov)
+    sample = prepare(data, sides, weights, cluster, cov, copy=False)
     (name, Y), (design, D) = sample.outcome(outcome), sample.regressors(treatment)
     if not (names := design.names[1:]):
         raise InputError("The formula has no treatment. Write it as 'y ~ d'.")

@@ -12,7 +12,8 @@ from companion.core.parallel import run
 from companion.highdim.series import LinearLearner, Task
 
 LINEAR, TREES = ("series", "ols", "ridge", "lasso"), ("tree", "forest", "boosting")
-Learner = Callable[[Codes, Codes, int], Array]  # (train, test, seed) -> (tunings, targets, rows)
+# learner(each fold's rows)(fold, training rows, seed) -> predictions by (tuning, target, row)
+Learner = Callable[[list[Codes]], Callable[[int, Codes, int], Array]]
 
 
 def draw_folds(rng: np.random.Generator, count: int, arms: Array, cluster: Codes | None) -> Codes:
@@ -31,7 +32,9 @@ class Nuisance:
         self.jointly = isinstance(learner, str) and learner == "series"
         if not isinstance(learner, str):
             _require_suitable(learner, task)
-            self.learners[type(learner).__name__] = partial(_fit, [learner], task.original(), task)
+            self.learners[type(learner).__name__] = partial(
+                _on_folds, [learner], task.original(), task
+            )
             return
         require_choice("learner", learner, (*LINEAR, *TREES, "best"))
         # "series" has least squares among its tunings, wherever that is feasible.
@@ -39,32 +42,36 @@ class Nuisance:
             self.learners[name] = (
                 LinearLearner(name, task)
                 if name in LINEAR
-                else partial(_fit, _trees(name, task.probability), None, task)
+                else partial(_on_folds, _trees(name, task.probability), None, task)
             )
 
     def cross_fit(self, folds: Codes, seed: int, **parallel: Any) -> tuple[Array, list[str]]:
         """Predictions by the tuning of least out-of-fold error, and its learner's name."""
-        T, usable = self.task.T, self.task.usable
-        by_fold = run(partial(self._predict, folds, seed), range(folds.max() + 1), **parallel)
+        T, usable, k = self.task.T, self.task.usable, self.task.T.shape[1]
+        tests = [np.flatnonzero(folds == fold) for fold in range(folds.max() + 1)]
+        learners = {name: learner(tests) for name, learner in self.learners.items()}
+
+        def predict(fold: int) -> dict[str, Array]:
+            train = np.flatnonzero(usable & (folds != fold))
+            return {name: learner(fold, train, seed + fold) for name, learner in learners.items()}
+
+        by_fold = run(predict, range(len(tests)), **parallel)
         names = [name for name, tunings in by_fold[0].items() for _ in tunings]
-        fitted = np.concatenate([np.concatenate([*fold.values()]) for fold in by_fold], axis=2)
-        if not np.isfinite(fitted).all():
-            raise InputError("The learner made predictions that are missing or infinite.")
-        rows = np.argsort(folds.astype(np.int16), kind="stable")  # the order of the predictions
-        errors = fitted - T.T.take(rows, axis=1)
-        errors *= usable[rows] / T.std(axis=0)[:, None]
-        squares = np.vecdot(errors[:, :, None], errors[:, None])
+        scale, squares = 1 / T.std(axis=0)[:, None], np.zeros((len(names), k, k))
+        fitted = [np.concatenate([*fold.values()]) for fold in by_fold]
+        for rows, predictions in zip(tests, fitted, strict=True):
+            if not np.isfinite(predictions).all():
+                raise InputError("The learner made predictions that are missing or infinite.")
+            errors = predictions - T.T.take(rows, axis=1)
+            errors *= usable[rows] * scale
+            squares += np.vecdot(errors[:, :, None], errors[:, None])
         best = squares.diagonal(axis1=1, axis2=2).argmin(axis=0)
         if self.jointly:  # the same terms for every target, as in double selection
-            best[:] = np.linalg.slogdet(squares + 1e-10 * len(T) * np.eye(len(best)))[1].argmin()
+            best[:] = np.linalg.slogdet(squares + 1e-10 * len(T) * np.eye(k))[1].argmin()
         chosen = np.empty_like(T)
-        chosen[rows] = fitted[best, np.arange(len(best))].T
+        for rows, predictions in zip(tests, fitted, strict=True):
+            chosen[rows] = predictions[best, np.arange(k)].T
         return chosen, [names[at] for at in best]
-
-    def _predict(self, folds: Codes, seed: int, fold: int) -> dict[str, Array]:
-        train = np.flatnonzero(self.task.usable & (folds != fold))
-        test = np.flatnonzero(folds == fold)
-        return {name: learner(train, test, seed + fold) for name, learner in self.learners.items()}
 
 
 def _trees(name: str, probability: bool) -> list[Any]:
@@ -93,6 +100,10 @@ def _require_suitable(learner: Any, task: Task) -> None:
             f"{type(learner).__name__} is a classifier, so it needs predict_proba and a variable "
             "of zeros and ones. Use a regressor, or a mapping like {'outcome': a, 'treatment': b}."
         )
+
+
+def _on_folds(models: list[Any], original: Array | None, task: Task, tests: list[Codes]) -> Any:
+    return lambda fold, train, seed: _fit(models, original, task, train, tests[fold], seed)
 
 
 def _fit(

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy import linalg, special
@@ -94,12 +95,30 @@ class LinearLearner:
         self.T = task.T.copy(order="F")
         self.levels, self.units = standardise(self.T)
         self.range = self.T.min(axis=0)[:, None], self.T.max(axis=0)[:, None]
-        self.total = self.cross_products(rows := np.flatnonzero(task.usable))
+        self.rows = np.flatnonzero(task.usable)
         # Like the tuning, the places of jumps are chosen on all the rows. Their sizes are not.
         for _ in range(MOST_JUMPS if len(self.terms.curved) else 0):
-            if not self.find_jumps(rows):
+            if not self.find_jumps(self.rows):
                 break
-            self.total = self.cross_products(rows)
+            del self.total  # which lacks the new terms
+
+    @cached_property
+    def total(self) -> Array:
+        return self.cross_products(self.rows)
+
+    def __call__(self, tests: list[Codes]) -> Callable[[int, Codes, int], Array]:
+        """The learner for these folds. Training rows' cross-products are all less the fold's."""
+        held_out = [test[self.task.usable[test]] for test in tests]
+        small = len(tests) * len(self.terms.knots) ** 2 <= self.task.X.size
+        # Where the folds' own can be kept, they add up to the total with no second pass.
+        kept = [self.cross_products(rows) for rows in held_out if small and not self.terms.flexible]
+        total = sum(kept) if kept else self.total
+
+        def learner(fold: int, train: Codes, seed: int) -> Array:
+            own = kept[fold] if kept else self.cross_products(held_out[fold])
+            return self.predict(total - own, train, tests[fold])
+
+        return learner
 
     def find_jumps(self, rows: Codes) -> bool:
         """Look in the residuals from the steps and a few other terms. More would blur a jump."""
@@ -153,8 +172,8 @@ class LinearLearner:
         b[0] += special.logit(self.levels[0])
         return b
 
-    def __call__(self, train: Codes, test: Codes, seed: int) -> Array:
-        G = self.total - self.cross_products(test[self.task.usable[test]])
+    def predict(self, G: Array, train: Codes, test: Codes) -> Array:
+        """Each tuning's predictions of each target, from the cross-products G of ``train``."""
         tunings, k = self.tunings(G, train), self.T.shape[1]
         used = np.unique(np.concatenate([columns for columns, _ in tunings]))
         b = np.zeros((len(tunings), k, len(used)))
@@ -179,4 +198,6 @@ class LinearLearner:
             return special.expit(index)
         if self.name == "series":  # a wild value of a control must not make a wild residual
             index = index.clip(*self.range)
-        return self.levels[:, None] + self.units[:, None] * index
+        index *= self.units[:, None]
+        index += self.levels[:, None]
+        return index

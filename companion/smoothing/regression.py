@@ -175,7 +175,7 @@ def kernel_regression(
     1.48 [-106.4, 24.7]
     """
     outcome, regressors = parse(formula, data, reserved=(weights, cluster))
-    sample = prepare(data, [outcome, regressors], weights, cluster, cov)
+    sample = prepare(data, [outcome, regressors], weights, cluster, cov, copy=False)
     design, X = smoothed_columns(sample, regressors, MAX_REGRESSORS)
     name, y = sample.outcome(outcome)
     return smooth(sample, name, Cloud(X, y, sample.weights), design, degree, kernel, bandwidth)

@@ -74,7 +74,7 @@ def test_each_series_tuning_is_least_squares_on_its_terms(data):
     B = np.hstack([terms for _, terms in learner.terms.blocks(np.arange(400))]).T
     tunings = learner.tunings(learner.cross_products(train), train)
     assert any(np.any(np.diff(columns) < 0) for columns, _ in tunings)
-    for (columns, _), ours in zip(tunings, learner(train, test, 0), strict=True):
+    for (columns, _), ours in zip(tunings, learner([test])(0, train, 0), strict=True):
         expected = B[test][:, columns] @ np.linalg.lstsq(B[train][:, columns], T[train])[0]
         assert_allclose(ours.T, expected.clip(T.min(axis=0), T.max(axis=0)), atol=1e-7)
 
