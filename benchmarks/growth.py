@@ -59,6 +59,7 @@ CASES: list[tuple[Callable[[Sample], Row], Callable[[int, int], Sample], int, in
     (highdim.ridge, confounded, 5000, 500),
     (highdim.instrumented, confounded, 5000, 500),
     (highdim.average_effect, confounded, 50_000, 20),
+    (highdim.default, confounded, 50_000, 5),
 ]
 
 

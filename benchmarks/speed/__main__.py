@@ -5,6 +5,7 @@ import re
 import tempfile
 from pathlib import Path
 from subprocess import CalledProcessError
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,6 +17,7 @@ from benchmarks.speed.report import RESULTS, line, record_versions, write_page
 from benchmarks.store import save
 
 ROWS = [*parametric.ROWS, *smoothing.ROWS, *highdim.ROWS, *after.ROWS]
+ROUNDS = 3
 
 
 def gap(ours: Answer, theirs: Answer, minimises: bool) -> float:
@@ -34,8 +36,8 @@ def gap(ours: Answer, theirs: Answer, minimises: bool) -> float:
 def measure(row: Row, data: Path, peers: bool) -> pd.DataFrame:
     """A line for companion and for each peer: its status, its seconds and its gap from us."""
 
-    def attempt(call: Call) -> tuple[dict[str, object], Answer]:
-        about: dict[str, object] = {"software": call.software, "target": call.target}
+    def attempt(call: Call) -> tuple[dict[str, Any], Answer]:
+        about: dict[str, Any] = {"software": call.software, "target": call.target}
         try:
             seconds, answer = PROGRAMS[call.software].measure(call, data, row.span)
         except TimeoutError:
@@ -52,6 +54,14 @@ def measure(row: Row, data: Path, peers: bool) -> pd.DataFrame:
             theirs["gap"] = difference = gap(answer, their_answer, row.minimises)
             theirs["status"] = "ok" if difference <= peer.tolerance else "disagrees"
         lines.append(theirs)
+    # A shared machine's speed drifts. Contests that this could decide are run again, in turns.
+    close = [
+        (call, found)
+        for call, found in zip(row.peers, lines[1:], strict=False)
+        if "gap" in found and found["seconds"] < 2 * call.target * ours["seconds"]
+    ]
+    for call, found in [(row.ours, ours), *close] * (ROUNDS - 1 if close else 0):
+        found["seconds"] = min(found["seconds"], attempt(call)[0].get("seconds", np.inf))
     columns = ["software", "status", "seconds", "target", "gap", "message"]
     return pd.DataFrame(lines, columns=columns)
 

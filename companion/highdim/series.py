@@ -182,12 +182,13 @@ class LinearLearner:
             for at, terms in self.terms.blocks(train, used):
                 B[:, at] = terms
         for i, (columns, penalty) in enumerate(tunings):
-            own = slice(None) if np.array_equal(columns, used) else used.searchsorted(columns)
+            own = used.searchsorted(columns)
             if i and self.name != "ridge" and np.array_equal(columns, tunings[i - 1][0]):
                 b[i] = b[i - 1]
             elif self.task.probability:
                 start = b[i - 1, 0, own] if i else self.discriminant(G, columns)
-                b[i, 0, own] = logit(B[own].T, d, penalty * d.var(), start)
+                terms = B if np.array_equal(columns, used) else B[own]
+                b[i, 0, own] = logit(terms.T, d, penalty * d.var(), start)
             else:
                 BB = G[:-k, :-k].copy() if self.name == "ridge" else G[columns][:, columns]
                 b[i][:, own] = ridge(BB, G[columns, -k:], penalty).T

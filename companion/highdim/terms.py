@@ -10,6 +10,7 @@ from companion.core.arrays import Array, Codes, cluster_sums, pick, run_starts
 from companion.core.linear import row_blocks
 
 MAX_TERMS = 1200
+MAX_KNOTS = 32  # in one control: more would cost time, and remove no bias that could be seen
 
 
 class Terms:
@@ -30,7 +31,7 @@ class Terms:
             self.curved = np.flatnonzero(~binary)
             smooth, dummies = 1 + p + self.curved, 1 + p + np.flatnonzero(binary)
             waves = [*(smooth + p), *(smooth + 2 * p)]
-            count = min(round(n ** (1 / 3)), MAX_TERMS // 3 // max(len(smooth), 1))
+            count = min(round(n ** (1 / 3)), MAX_KNOTS, MAX_TERMS // 3 // max(len(smooth), 1))
             for j in self.curved if count else ():
                 knots = np.unique(np.quantile(X[:, j], np.linspace(0, 1, count + 2)[1:-1]))
                 terms += [(1 + j + p * probability, 0, knot) for knot in knots]

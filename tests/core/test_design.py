@@ -146,3 +146,13 @@ def test_values_past_the_range_of_arithmetic(mroz, value, message):
     for formula in ("hours ~ nwifeinc * kids", "nwifeinc ~ educ"):
         with pytest.raises(cp.InputError, match=f"'nwifeinc.*' is {message}"):
             cp.ols(formula, mroz)
+
+
+@pytest.mark.parametrize("at", ["average", "means", {"educ": 12}])
+def test_many_rows_give_the_effects_and_predictions_of_few(mroz, at):
+    formula, many = "hours ~ educ * kids + np.log(age)", pd.concat([mroz] * 50)
+    few, large = (cp.tobit(formula, data, right="faminc") for data in (mroz, many))
+    effects = [fit.marginal_effects(at=at) for fit in (few, large)]
+    assert_allclose(effects[1].params, effects[0].params, rtol=1e-6)
+    assert_allclose(effects[1].bse * 50**0.5, effects[0].bse, rtol=1e-5)
+    assert_allclose(large.predict(many), np.tile(few.predict(), 50), rtol=1e-6)

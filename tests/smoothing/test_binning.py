@@ -96,3 +96,13 @@ def test_too_many_kernel_weights_are_refused():
     fit = cp.kernel_regression("y ~ .", data, bandwidth=0.6)
     with pytest.raises(cp.InputError, match="past the limit of 5,000,000,000"):
         fit.predict()
+
+
+@pytest.mark.parametrize("h", [0.01, 0.3])
+@pytest.mark.parametrize("shape", SHAPES)
+def test_counted_distances_give_the_sum_over_all_pairs(shape, h):
+    x = sample(shape, 1500)[0]
+    cloud = Cloud(x[:, None], w=np.arange(1500) % 3 + 1.0, counts=True)
+    (z,), w = cloud.rows.X, cloud.rows.w
+    exact = w @ KERNELS["gaussian"]((z - z[:, None]) / h) @ w
+    assert pairs.Pairs(cloud).total(KERNELS["gaussian"], h) == pytest.approx(exact, rel=2e-5)
