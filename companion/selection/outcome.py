@@ -24,10 +24,8 @@ class Outcome:
     ) -> None:
         outcome, regressors = sides
         self.frame, self.known = _with_regressors(sample, S, data, regressors)
-        self.seen, self.seen_in_frame = (
-            np.flatnonzero(S & self.known),
-            np.flatnonzero(S[self.known]),
-        )
+        self.seen = np.flatnonzero(S & self.known)
+        self.seen_in_frame = np.flatnonzero(S[self.known])
         rows = np.flatnonzero(sample.used)[self.seen]
         recorded, complete, gaps = read(data, outcome.variables, outcome.factors, rows)
         if gaps:
