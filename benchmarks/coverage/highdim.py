@@ -142,13 +142,6 @@ STUDIES = [
         1000,
     ),
     Study("DML, non-linear confounding", CURVED, partially_linear, 100, 1000),
-    Study(
-        "DML, confounding through jumps",
-        "Two controls act through thresholds; heteroskedastic",
-        jumps,
-        100,
-        1000,
-    ),
     Study("DML, clustered", CLUSTERED, partial(partially_linear, clustered=True), 150, 1000),
     Study(
         "DML, strong instrument",
@@ -168,6 +161,13 @@ STUDIES = [
         "DML, ATE", f"{CURVED}; the effect is $1 + X_1$", partial(average, model="ate"), 100, 1000
     ),
     Study("DML, ATT", CLUSTERED, partial(average, model="att", clustered=True), 150, 1000),
+    Study(
+        "DML, confounding through jumps",
+        "Two controls act through thresholds; heteroskedastic",
+        jumps,
+        100,
+        1000,
+    ),
 ]
 
 # Most of these are expected to miss, so they are tabulated and not judged.
