@@ -51,7 +51,8 @@ def forward_selection(
         if j >= forced:
             explained = (cross[:q] @ np.linalg.inv(cross[q:] + jitter) * cross[:q]).sum(axis=1)
             share = explained / np.where(size > 100 * floor, size, np.inf)
-            j = int(share.argmax())
+            # On a control with few values many terms tie. The first wins, whatever the rounding.
+            j = int(np.argmax(share >= share.max() * (1 - 1e-7)))
             if (gain := (len(chosen) - n) * np.log(max(1 - share[j], 1e-12))) < price:
                 break
             gains.append(gain)

@@ -135,6 +135,19 @@ def test_an_outcome_that_is_constant_in_one_arm(data):
     assert fit.params["t"] == pytest.approx(np.mean(data["c"] > 0), abs=0.05)
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_rounding_does_not_choose_among_equal_terms(seed):
+    rng = np.random.default_rng(seed)
+    a, (b, v, e) = rng.integers(3, size=120), rng.normal(size=(3, 120))
+    data = pd.DataFrame({"a": a, "b": b, "t": 1.0 * ((a == 1) + v > 0.5)})
+    data["y"] = data["t"] + 2 * (a == 1) + e
+    fits = [
+        dml(x, "y ~ t", controls=["a", "b"], model="ate")
+        for x in (data, data.eval("a = 3 - 7 * a"))
+    ]
+    assert_allclose(fits[0].params, fits[1].params, rtol=1e-6)
+
+
 def test_one_wild_control_value(data):
     typo = data.assign(a=data.a.mask(data.index == 0, 9999))
     assert_allclose(dml(typo).params, dml(data).params, atol=0.08)
