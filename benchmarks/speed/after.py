@@ -1,7 +1,7 @@
 """What else a user can ask of a finished fit, and the calls that fit nothing."""
 
 from benchmarks.speed import Call, Row, Sample
-from benchmarks.speed.parametric import ANSWER, ERRORS, LARGE, MIDDLE, SM, SMALL, SP, margins
+from benchmarks.speed.parametric import ANSWER, LARGE, MIDDLE, SM, SMALL, margins, truncated
 from benchmarks.speed.samples import SOME_WAGES, VISITS, WAGES, curve
 
 
@@ -51,19 +51,6 @@ def ols_effects(s: Sample) -> Row:
     return Row("OLS marginal effects", s, code, peers, f"model = cp.ols('{f}', d, cov='classical')")
 
 
-def truncated_errors(s: Sample, errors: str) -> Row:
-    f, keep = f"y ~ {s.rhs}", "d = d[d['y'] > 0]"
-    ours, theirs = (
-        ("cov='robust'", "robust='robust'") if errors == "robust" else ["cluster='g'"] * 2
-    )
-    k = len(s.columns) + 1
-    code = f"fit = sp.truncreg(d, formula='{f}', ll=0, {theirs})"
-    code += f"; answer = [fit.params[:{k}], fit.std_errors[:{k}]]"
-    peers = (Call("statspai", code, f"{SP}; {keep}", ERRORS),)
-    code = f"fit = cp.truncated('{f}', d, {ours}); {ANSWER}"
-    return Row(f"Truncated regression, {errors} errors", s, code, peers, keep)
-
-
 def mills(s: Sample) -> Row:
     code = "answer = [np.exp(norm.logpdf(c) - norm.logcdf(c))]"
     peers = (
@@ -100,8 +87,8 @@ ROWS = [
     *(ols_predictions(s) for s in LIMITED),
     *(ols_effects(s) for s in (SMALL, MIDDLE, VISITS)),
     *(job(s) for job in (wald_test, summary) for s in (SMALL, VISITS)),
-    truncated_errors(SMALL, "robust"),
-    truncated_errors(VISITS, "clustered"),
+    truncated(SMALL, "robust"),
+    truncated(VISITS, "clustered"),
     *(mills(s) for s in (SMALL, LARGE)),
     monte_carlo(SMALL),
     *(

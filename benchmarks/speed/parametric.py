@@ -90,10 +90,12 @@ def specification_tests(s: Sample) -> Row:
     return Row("Tobit specification tests", s, "fit.specification_tests()", setup=fit)
 
 
-def truncated(s: Sample) -> Row:
+def truncated(s: Sample, errors: str = "classical") -> Row:
     f, keep = f"y ~ {s.rhs}", "d = d[d['y'] > 0]"
-    peer = _statspai(f"truncreg(d, formula='{f}', ll=0)", s, keep)
-    return Row("Truncated regression", s, f"fit = cp.truncated('{f}', d); {ANSWER}", (peer,), keep)
+    options = STATSPAI[errors].format("robust")
+    peer = _statspai(f"truncreg(d, formula='{f}', ll=0, {options})", s, keep)
+    code = f"fit = cp.truncated('{f}', d, {OURS[errors]}); {ANSWER}"
+    return Row(_job("Truncated regression", errors), s, code, (peer,), keep)
 
 
 def _crq(s: Sample, data: str = "d") -> str:

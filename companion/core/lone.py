@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from companion.core.arrays import Array, Codes
+from companion.core.arrays import Array, Codes, cluster_sums
 from companion.core.errors import Notes, listing
 
 MOST_UNSEEN = 0.2  # of an estimate's variance: its standard error would be a tenth too small
@@ -27,8 +27,7 @@ def blind_spot(Q: Array, T: Array, cluster: Codes | None) -> Array:
     """
     n, k = Q.shape
     leverage, whole, lone = np.einsum("ij,ij->i", Q, Q), n * (1 - 1e-8), [np.empty((0, k))]
-    by_unit = leverage if cluster is None else np.bincount(cluster, leverage)
-    for unit in np.flatnonzero(by_unit > whole):
+    for unit in np.flatnonzero(cluster_sums(leverage[:, None], cluster) > whole):
         rows = Q[[unit] if cluster is None else cluster == unit]
         _, size, directions = np.linalg.svd(rows, full_matrices=False)
         lone.append(directions[size**2 > whole])

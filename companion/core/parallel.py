@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from companion.core.errors import require_count
+from companion.core.errors import InputError, require_count
 
 Item = TypeVar("Item")
 Value = TypeVar("Value")
@@ -41,8 +41,10 @@ def run(
 
 
 def require_jobs(n_jobs: int | None) -> None:
-    if n_jobs not in (None, -1):
-        require_count("n_jobs (unless it is -1, for every core)", n_jobs, 1, 4096)
+    if n_jobs is not None:
+        require_count("n_jobs", n_jobs, -1, 4096)
+        if n_jobs == 0:
+            raise InputError("n_jobs must be positive, or -1 to use every core.")
 
 
 def generator(seed: int, stream: int = 0) -> np.random.Generator:

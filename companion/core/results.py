@@ -82,7 +82,7 @@ class Result(Displayed):
     @property
     def bse(self) -> pd.Series:
         """Their standard errors."""
-        return self._series(np.sqrt(np.maximum(self.covariance.diagonal(), 0)))
+        return self._series(self._se())
 
     @property
     def tvalues(self) -> pd.Series:
@@ -146,8 +146,11 @@ class Result(Displayed):
         foot = footer({**self.facts, "Standard errors": self.cov_type}, digits)
         return Table(self.title, columns, tuple(rows), (foot, *self.notes))
 
+    def _se(self) -> Array:
+        return np.sqrt(np.maximum(self.covariance.diagonal(), 0))
+
     def _inference(self, alpha: float = 0.05) -> dict[str, Array]:
-        b, se = self.estimates, self.bse.to_numpy()
+        b, se = self.estimates, self._se()
         with np.errstate(divide="ignore", invalid="ignore"):
             t = b / se
         margin = critical_value(alpha, self.df_resid) * se

@@ -99,7 +99,7 @@ class LinearLearner:
         self.rows = np.flatnonzero(task.usable)
         # Like the tuning, the places of jumps are chosen on all the rows. Their sizes are not.
         for _ in range(MOST_JUMPS if len(self.terms.curved) else 0):
-            if not self.find_jumps(self.rows):
+            if not self.find_jumps():
                 break
             del self.total  # which lacks the new terms
 
@@ -121,12 +121,12 @@ class LinearLearner:
 
         return learner
 
-    def find_jumps(self, rows: Codes) -> bool:
+    def find_jumps(self) -> bool:
         """Look in the residuals from the steps and a few other terms. More would blur a jump."""
-        G, k, some = self.total, self.T.shape[1], rows[:: 1 + len(rows) // SCANNED]
-        _, _, (few, _), *_ = self.tunings(G, rows)  # after the linear tuning and the dearest
+        G, k, some = self.total, self.T.shape[1], self.rows[:: 1 + len(self.rows) // SCANNED]
+        _, _, (few, _), *_ = self.tunings(G, self.rows)  # after the linear tuning and the dearest
         columns = np.union1d(few, np.flatnonzero(self.terms.is_step))
-        b = ridge(G[columns][:, columns], G[columns, -k:], 1e-9 * len(rows)).T
+        b = ridge(G[columns][:, columns], G[columns, -k:], 1e-9 * len(self.rows)).T
         R = self.T[some].T - np.hstack([b @ B for _, B in self.terms.blocks(some, columns)])
         return self.terms.add_jumps(some, columns, R, self.task.cluster)
 

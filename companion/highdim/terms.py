@@ -86,10 +86,8 @@ class Terms:
             score, place = best_step(x[order], B, R.take(order, axis=1), pick(cluster, rows[order]))
             if score > threshold:
                 self.factors = np.vstack([self.factors, [1 + j, 0]])
-                self.knots, self.is_step = (
-                    np.append(self.knots, place),
-                    np.append(self.is_step, True),
-                )
+                self.knots = np.append(self.knots, place)
+                self.is_step = np.append(self.is_step, True)
         return len(self.knots) > before
 
 

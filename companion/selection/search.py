@@ -67,10 +67,8 @@ class Profile:
 
     def __call__(self, rhos: Array) -> Array:
         """The highest log-likelihood at each rho."""
-        llf, last = (
-            np.empty(len(rhos)),
-            {False: self.origin, True: self.origin},
-        )  # on each side of zero
+        llf = np.empty(len(rhos))
+        last = {False: self.origin, True: self.origin}  # on each side of zero
         for at in np.argsort(np.abs(rhos)):
             side = rhos[at] > 0
             last[side] = self.follow(last[side], np.arctanh(rhos[at]), 1e-6)

@@ -148,12 +148,11 @@ class Curve(Displayed, ABC):
 
     def _values(self, points: Any) -> tuple[Array, Mask, pd.Index]:
         """The complete points as rows of a matrix, which points those are, and all labels."""
-        if isinstance(points, pd.DataFrame) and self.design is None:
-            frame, complete, _ = read(points, self.names)
+        if isinstance(points, pd.DataFrame):
+            frame, complete, _ = read(points, self.design.variables if self.design else self.names)
+            if self.design:
+                return self.design.matrix(frame)[:, 1:], complete, points.index
             return as_numbers(frame.numbers(*self.names), "points")[:, None], complete, points.index
-        if isinstance(points, pd.DataFrame) and self.design is not None:
-            frame, complete, _ = read(points, self.design.variables)
-            return self.design.matrix(frame)[:, 1:], complete, points.index
         X = as_numbers(points, "points", missing=True)
         X = X.reshape(-1, 1) if self.cloud.d == 1 and X.ndim < 2 else np.atleast_2d(X)
         if X.shape[1:] != (self.cloud.d,):
