@@ -99,6 +99,19 @@ def satterthwaite(shares: Array, count: Array | float = 1) -> Array:
     return np.maximum(_ratio(shares.sum(axis=0) ** 2, squares.sum(axis=0)), 1)
 
 
+def traces(d: Array, U: Array, M: Array) -> tuple[float, float]:
+    """The traces of Gamma = diag(d) + U'MU and of its square, for Satterthwaite's formula.
+
+    Gamma itself would have a column for every row or cluster. U has only a few rows.
+
+    >>> traces(np.ones(2), np.array([[1.0, 2.0]]), np.eye(1))  # Gamma is [[2, 2], [2, 5]]
+    (7.0, 37.0)
+    """
+    diagonal = np.einsum("ji,ji->i", U, M @ U)
+    inner = M @ (U @ U.T)
+    return float(d.sum() + diagonal.sum()), float(d @ (d + 2 * diagonal) + np.trace(inner @ inner))
+
+
 def _ratio(numerator: Array, denominator: Array) -> Array:
     """The ratio, taken as one where nothing varies."""
     return np.divide(numerator, denominator, out=np.ones_like(numerator), where=denominator > 0)

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import special
 
 from companion.arrays import Array, Mask
-from companion.smoothing.bands import Pointwise, errors_along
+from companion.smoothing.bands import Pointwise, errors_along, traces
 from companion.smoothing.binned.binning import Points
 from companion.smoothing.binned.values import SortedValues
 from companion.smoothing.density_window import Window
@@ -182,19 +182,14 @@ def _neighbour_bound(x: Array, X: Array, share: Array) -> Array:
 def _cluster_df(share: Array, row_variance: Array, design_effect: float) -> float:
     """Satterthwaite's degrees of freedom for the jackknife variance of a clustered mean.
 
-    They are (tr M)^2 / tr(M^2), where M is the covariance of the leave-one-out changes. As in
-    Imbens and Kolesár (2016), a cluster's variance has one part from its rows and one from a
-    shock that they share, here of the size that explains the design effect.
+    They are (tr Gamma)^2 / tr(Gamma^2), where Gamma is the covariance of the leave-one-out changes.
+    As in Imbens and Kolesár (2016), a cluster's variance has one part from its rows and one from
+    a shock that they share, here of the size that explains the design effect.
     """
     variance = row_variance + (design_effect - 1) * share**2 / (share @ share)
 
-    # M = diag(d) + U C U', so its traces need no matrix with a row and column for each cluster.
     rest = _rest(1, share)
-    d = variance / rest**2
-    U = np.column_stack([share, variance]) / rest[:, None]
-    C = np.array([[variance.sum(), -1], [-1, 0]])
-    diagonal = np.vecdot(U @ C, U)
-    inner = C @ U.T @ U
-    trace = d.sum() + diagonal.sum()
-    trace_of_square = d @ d + 2 * d @ diagonal + np.trace(inner @ inner)
+    U = np.array([share, variance]) / rest
+    M = np.array([[variance.sum(), -1], [-1, 0]])
+    trace, trace_of_square = traces(variance / rest**2, U, M)
     return float(np.clip(trace**2 / trace_of_square, 1, len(share) - 1))

@@ -1,8 +1,8 @@
 """The jump in a regression at a cutoff, by local lines with a bias correction (Chapter 16).
 
 x is the running variable less the cutoff, Y the outcome and D the treatment. ``Setting.fit`` holds
-the steps. The windows come from ``window``, the polynomials from ``local_fits`` and the standard
-errors from ``variances``. The result finds its interval with ``intervals``.
+the steps. The polynomials come from ``local_fits``, and the standard errors and the interval
+from ``intervals``. The default windows are chosen in ``window``.
 """
 
 from dataclasses import dataclass
@@ -14,24 +14,20 @@ import pandas as pd
 from companion.arrays import Array
 from companion.errors import IdentificationError, require_choice
 from companion.inference.estimates import Estimates
+from companion.inputs.design import outcome_of
 from companion.inputs.formula import Side, parse
-from companion.inputs.sample import Sample, prepare
-from companion.smoothing.discontinuity.labels import NO_JUMP, Jumps, label_discontinuity
-from companion.smoothing.discontinuity.local_fits import (
-    coefficient_weights,
-    polynomial_jump,
-    sides,
-)
+from companion.inputs.sample import Sample, prepare, yes_or_no
+from companion.smoothing.discontinuity.intervals import NO_JUMP, jackknife, sandwich
+from companion.smoothing.discontinuity.labels import Jumps, label_discontinuity
+from companion.smoothing.discontinuity.local_fits import local_polynomial, polynomial_jump, sides
 from companion.smoothing.discontinuity.result import DiscontinuityResult
 from companion.smoothing.discontinuity.rows import (
     Rows,
-    binary_treatment,
     read_rows,
     require_cutoff,
     require_window,
     treatment_side,
 )
-from companion.smoothing.discontinuity.variances import jackknife, sandwich
 from companion.smoothing.discontinuity.window import QUARTIC, optimal_windows, quartic_window
 
 VARIANCES = {"jackknife": jackknife, "robust": sandwich}
@@ -47,8 +43,8 @@ def jump_weights(x: Array, w: Array, h: float, b: float) -> tuple[Array, Array]:
     conventional = np.zeros(len(x))
     corrected = np.zeros(len(x))
     for sign, side in zip((-1, 1), sides(x), strict=True):
-        intercept = coefficient_weights(x[side], w[side], h, degree=1)[0]  # the chapter's w
-        curvature = coefficient_weights(x[side], w[side], b, degree=2)[2]  # its q
+        intercept = local_polynomial(x[side], w[side], h, degree=1).weights(0)  # the chapter's w
+        curvature = local_polynomial(x[side], w[side], b, degree=2).weights(2)  # its q
         bias = (intercept @ x[side] ** 2) * curvature
         conventional[side] = sign * intercept
         corrected[side] = sign * (intercept - bias)  # its omega
@@ -82,8 +78,8 @@ def discontinuity(
     r"""Regression discontinuity, :math:`\tau = m(c+) - m(c-)` (Chapter 16).
 
     The estimate is the gap at the cutoff :math:`c` between two local lines. Its interval is
-    robust and bias-corrected, so it is not centred on the estimate. By default it is widened to
-    hold the interval from local quartics too, in case the chosen window is too wide.
+    robust and bias-corrected, so it is not centred on the estimate. It is widened to hold the
+    interval from local quartics too, in case the bias window is too wide.
 
     Parameters
     ----------
@@ -98,7 +94,8 @@ def discontinuity(
         interval and p-value are Anderson and Rubin's.
     window
         The half-width of the triangular kernel. The default minimises the mean squared error
-        of the outcome's jump, as rdrobust does (with ``sharpbw`` in a fuzzy design).
+        of the outcome's jump, as rdrobust does (with ``sharpbw`` in a fuzzy design). Given without
+        ``bias_window``, it holds all the rows that are used, and the interval is not widened.
     bias_window
         The same for the quadratics that estimate the bias. It equals a given ``window``, and is
         otherwise chosen from the data.
@@ -122,9 +119,12 @@ def discontinuity(
     treated = [] if treatment is None else [treatment_side(treatment, data)]
     reserved = [weights, cluster, *(name for side in treated for name in side.variables)]
     outcome, running = parse(formula, data, reserved=reserved)
-    sample = prepare(data, [outcome, running, *treated], weights, cluster, cov)
+    sample = prepare(data, [outcome, running, *treated], weights, cluster, cov, copy=False)
 
-    columns = [sample.outcome(outcome), *(binary_treatment(side, sample) for side in treated)]
+    columns = [sample.outcome(outcome)]
+    for side in treated:
+        name, D = outcome_of(side, sample.frame)
+        columns.append((name, yes_or_no(name, D).astype(float)))
     setting = Setting(running, float(cutoff), window, bias_window, cov, cluster, weights)
     return setting.fit(sample, columns)
 
@@ -189,9 +189,12 @@ class Setting:
         return Jumps(VARIANCES[self.cov](omega, rows, h, degree), h)
 
     def _quartic_jumps(self, rows: Rows, b: float) -> Jumps | None:
-        """The guard for a chosen window, which may be too wide for the correction to suffice."""
-        is_default = self.window is None and self.cov == "jackknife"
-        h = quartic_window(rows.x, b) if is_default else None
+        """The guard against a bias window that is too wide for the correction to suffice.
+
+        A ``window`` given alone has no wider one, and promises that no row outside it is used.
+        """
+        one_window = self.window is not None and self.bias_window is None
+        h = None if one_window or self.cov == "robust" else quartic_window(rows.x, b)
         if h is None:
             return None
         near = rows.within(h)

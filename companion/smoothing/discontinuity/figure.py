@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from companion.arrays import Array
-from companion.smoothing.discontinuity.local_fits import coefficient_weights, sides
+from companion.smoothing.discontinuity.local_fits import local_polynomial, sides
 from companion.smoothing.discontinuity.rows import Rows
 
 
@@ -26,7 +26,9 @@ def draw(ax: Any, rows: Rows, column: int, h: float, bins: int, color: Any) -> N
         centres, means = binned_means(x, Y, rows.w[side], bins)
         ax.plot(rows.cutoff + centres, means, "o", color="0.5", markersize=4)
 
-        intercept, slope = coefficient_weights(x, rows.w[side], h, degree=1) @ Y
+        fit = local_polynomial(x, rows.w[side], h, degree=1)
+        intercept = fit.weights(0) @ Y
+        slope = fit.weights(1) @ Y
         ends = np.array([0, sign * min(h, abs(x).max())])
         (line,) = ax.plot(rows.cutoff + ends, intercept + slope * ends, color=color, linewidth=2)
         color = line.get_color()

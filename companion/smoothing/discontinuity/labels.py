@@ -15,8 +15,6 @@ from companion.smoothing.discontinuity.local_fits import inside, sides
 from companion.smoothing.discontinuity.result import DiscontinuityResult, Refit
 from companion.smoothing.discontinuity.rows import Rows
 
-NO_JUMP = 1e-10  # a smaller change in the share treated is zero but for rounding
-
 
 @dataclass(frozen=True)
 class Jumps:
@@ -46,12 +44,13 @@ def label_discontinuity(
             "the fit rests on a single row or cluster, whose noise robust errors cannot measure."
         )
 
+    tested = [kind for kind in jumps if kind != "conventional"]
+    tests = EffectTests([jumps[kind].fit for kind in tested], [effects[kind] for kind in tested])
     first_stage = None
-    F = np.inf
     if treatment:
         first_stage = _first_stage(jumps, sample, rows, refit)
-        F = _strength(first_stage, sample.notes)
-        details["First-stage F"] = F
+        details["First-stage F"] = tests.first_stage_F
+        _report_strength(tests.first_stage_F, sample.notes)
 
     title = f"{'Fuzzy' if treatment else 'Sharp'} regression discontinuity for {outcome}"
     parts = {}
@@ -59,7 +58,6 @@ def label_discontinuity(
         facts = {"Window": jumps[kind].window}
         parts[kind] = label(Result, f"{title}, {kind}", ["effect"], fit, sample, details=facts)
 
-    tested = [kind for kind in jumps if kind != "conventional"]
     guard = ", and widened to hold that of local quartics" if "quartic" in jumps else ""
     sample.notes.append(f"The interval is robust and bias-corrected{guard}.")
     return label(
@@ -76,11 +74,7 @@ def label_discontinuity(
         quartic=parts.get("quartic"),
         first_stage=first_stage,
         _fit=effects["corrected"],
-        _tests=EffectTests(
-            [jumps[kind].fit for kind in tested],
-            [effects[kind] for kind in tested],
-            by_anderson_rubin=F < STRONG,
-        ),
+        _tests=tests,
         _rows=rows,
         _refit=refit,
     )
@@ -97,14 +91,10 @@ def _first_stage(
     return label_discontinuity(own, effects, with_own_notes, treated, refit)
 
 
-def _strength(first_stage: DiscontinuityResult, notes: Notes) -> float:
-    """The first stage's F, which is infinite if the cutoff decides treatment exactly."""
-    is_exact = first_stage.bse.iloc[0] < NO_JUMP
-    F = np.inf if is_exact else first_stage._tests.test(0).statistic
+def _report_strength(F: float, notes: Notes) -> None:
     if F < STRONG:
         report = notes.warn if F < WEAK else notes.append
         report(
             f"The first stage is {'weak' if F < WEAK else 'not very strong'} (F = {F:.3g}), so "
             "the standard error may mislead. The interval and p-value are Anderson-Rubin's."
         )
-    return F

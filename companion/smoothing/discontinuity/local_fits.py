@@ -4,10 +4,12 @@ x is the running variable less the cutoff, in rising order, and w holds the samp
 estimate is a weighted sum of outcomes, omega'Y, whose weights omega do not depend on Y.
 """
 
-import numpy as np
-from scipy import linalg
+from dataclasses import dataclass
+from functools import reduce
 
-from companion.arrays import Array, run_starts
+import numpy as np
+
+from companion.arrays import Array, Codes
 
 NEIGHBOURS = 3  # the usual choice, which rdrobust makes too
 SAME_DISTANCE = 1e-6  # gaps that differ by a smaller share are equal but for rounding
@@ -29,35 +31,48 @@ def triangular(x: Array, h: float) -> Array:
     return np.maximum(1 - abs(x) / h, 0)
 
 
-def powers(x: Array, degree: int) -> Array:
-    """The rows 1, x, ..., x^degree."""
-    return np.polynomial.polynomial.polyvander(x, degree).T
+@dataclass(frozen=True)
+class LocalPolynomial:
+    """Least squares on one side, with the weights k, on the powers of x.
 
-
-def orthonormal_powers(x: Array, k: Array, degree: int) -> tuple[Array, Array]:
-    """Polynomials X, one a row, that are orthonormal under the weights k, and their coefficients.
-
-    Raw powers are so nearly collinear that their cross-products would lose half the digits.
+    Raw powers are so nearly collinear that their cross-products would lose half the digits. So
+    row j of X is a polynomial of degree j, whose coefficients are column j of T, and the rows
+    are orthonormal: (kX)X' = I.
     """
-    raw = powers(x, degree)
-    _, R = linalg.qr((np.sqrt(k) * raw).T, overwrite_a=True, mode="raw", check_finite=False)
-    T = np.linalg.inv(R)
-    return T.T @ raw, T
+
+    k: Array
+    X: Array
+    T: Array
+
+    def weights(self, j: int) -> Array:
+        """The weights whose product with Y is the coefficient on x^j."""
+        return self.T[j] @ self.X * self.k
+
+    def residuals(self, Y: Array) -> Array:
+        """For one outcome, or for one in each row of Y."""
+        return Y - (self.k * Y) @ self.X.T @ self.X
 
 
-def coefficient_weights(x: Array, w: Array, h: float, degree: int) -> Array:
-    """Row j holds the weights that give a local polynomial's coefficient on x^j."""
+def local_polynomial(x: Array, w: Array, h: float, degree: int) -> LocalPolynomial:
+    """Gram-Schmidt: each polynomial is x times the last, less its regression on all before it."""
     k = w * triangular(x, h)
-    X, T = orthonormal_powers(x, k, degree)
-    return T @ X * k
+    X = np.empty((degree + 1, len(x)))
+    T = np.zeros((degree + 1, degree + 1))
+    X[0] = T[0, 0] = 1 / np.sqrt(k.sum())
+    for j in range(1, degree + 1):
+        raised = x * X[j - 1]
+        slopes = X[:j] @ (k * raised)
+        new = raised - np.dot(slopes, X[:j])
+        length = np.sqrt(new @ (k * new))
+        X[j] = new / length
+        T[:, j] = (np.append(0, T[:-1, j - 1]) - T[:, :j] @ slopes) / length
+    return LocalPolynomial(k, X, T)
 
 
 def polynomial_jump(x: Array, w: Array, h: float, degree: int) -> Array:
     """The weights that give the gap between the two sides' intercepts."""
-    omega = np.zeros(len(x))
-    for sign, side in zip((-1, 1), sides(x), strict=True):
-        omega[side] = sign * coefficient_weights(x[side], w[side], h, degree)[0]
-    return omega
+    below, above = (local_polynomial(x[side], w[side], h, degree) for side in sides(x))
+    return np.concatenate([-below.weights(0), above.weights(0)])
 
 
 def neighbour_residuals(x: Array, Y: Array) -> Array:
@@ -66,29 +81,29 @@ def neighbour_residuals(x: Array, Y: Array) -> Array:
     The square estimates the row's variance without a fitted curve. Rows at the same distance
     are all taken, so J may exceed ``NEIGHBOURS``. The rows must lie on one side of the cutoff.
     """
-    starts = run_starts([x])
-    counts = np.diff(starts, append=len(x))
-    sums = np.add.reduceat(Y, starts)
-    values = np.concatenate([[-np.inf], x[starts], [np.inf]])
+    first, last = _neighbourhoods(x)
+    J = last - first
+    centred = Y - Y.mean()  # so that its running total keeps its digits
+    total = np.append(0, centred.cumsum())
+    neighbours = (total[last + 1] - total[first] - centred) / J
+    return np.sqrt(J / (J + 1)) * (centred - neighbours)
 
-    # Each distinct value's neighbourhood grows outwards. ``below`` and ``above`` come next.
-    below = np.arange(len(starts))
-    above = below + 2
-    pooled_counts = counts.copy()
-    pooled_sums = sums.copy()
-    for _ in range(NEIGHBOURS):
-        at = np.flatnonzero(pooled_counts <= min(NEIGHBOURS, len(x) - 1))
-        down = values[at + 1] - values[below[at]]
-        up = values[above[at]] - values[at + 1]
-        nearest = np.minimum(down, up) * (1 + SAME_DISTANCE)
-        for edge, step, grows in [(below, -1, at[down <= nearest]), (above, 1, at[up <= nearest])]:
-            pooled_counts[grows] += counts[edge[grows] - 1]
-            pooled_sums[grows] += sums[edge[grows] - 1]
-            edge[grows] += step
 
-    J = np.repeat(pooled_counts, counts) - 1
-    neighbours = (np.repeat(pooled_sums, counts) - Y) / J
-    return np.sqrt(J / (J + 1)) * (Y - neighbours)
+def _neighbourhoods(x: Array) -> tuple[Codes, Codes]:
+    """The first and last of the consecutive rows that make up each row and its neighbours."""
+    n = len(x)
+    J = min(NEIGHBOURS, n - 1)
+    padded = np.pad(x, J, constant_values=(-np.inf, np.inf))
+    down = [x - padded[J - j : J - j + n] for j in range(J + 1)]  # to the jth row below
+    up = [padded[J + j : J + j + n] - x for j in range(J + 1)]
+
+    # Of the ways to take j rows from below and J - j from above, one reaches least far.
+    reach = reduce(np.minimum, map(np.maximum, down, reversed(up))) * (1 + SAME_DISTANCE)
+    first = np.arange(n) - np.sum([gap <= reach for gap in down[1:]], axis=0, dtype=np.int8)
+    last = np.arange(n) + np.sum([gap <= reach for gap in up[1:]], axis=0, dtype=np.int8)
+    if up[1].min() > 0:
+        return first, last
+    return x.searchsorted(x[first]), x.searchsorted(x[last], "right") - 1  # with their ties
 
 
 def stata_factor(n: int, coefficients: int, G: int) -> float:

@@ -51,8 +51,8 @@ class DiscontinuityResult(Result):
     corrected
         The bias-corrected estimate, with its standard error and the interval around it.
     quartic
-        The estimate from local quartics in a wider window. None if ``window`` or ``cov`` was
-        set, or if a side has too few distinct values or clusters.
+        The estimate from local quartics in a wider window. None with ``cov="robust"``, with a
+        ``window`` but no ``bias_window``, or if a side has too few distinct values or clusters.
     first_stage
         The jump in the share treated, as a sharp fit in the same windows. None if sharp.
     """

@@ -8,7 +8,6 @@ import numpy as np
 
 from companion.arrays import Array, Codes, pick
 from companion.errors import IdentificationError, InputError, listing
-from companion.inputs.design import outcome_of
 from companion.inputs.formula import Side, parse_side
 from companion.inputs.sample import Sample
 from companion.smoothing.discontinuity.local_fits import inside, sides
@@ -70,7 +69,7 @@ def read_rows(
         )
     name = design.names[1]
     order = np.argsort(X[:, 0])
-    x = _without_rounding(X[order, 0] - cutoff, ROUNDING * abs(X).max())
+    x = _without_rounding(X[:, 0].take(order) - cutoff, ROUNDING * abs(X).max())
     counts = [_distinct(x[side]) for side in sides(x)]
     place = PLACES[np.argmin(counts)]
     if min(counts) == 0:
@@ -97,18 +96,6 @@ def treatment_side(treatment: str, data: Any) -> Side:
     return Side.of(terms)
 
 
-def binary_treatment(side: Side, sample: Sample) -> tuple[str, Array]:
-    name, D = outcome_of(side, sample.frame)
-    other = (D != 0) & (D != 1)
-    if other.any():
-        raise InputError(
-            f"The treatment {name!r} must be binary, 0 or 1, but {other.sum():,} rows hold other "
-            f"values, such as {D[other][0]:g}. Recode it, or write a condition such as "
-            f"treatment='I({name} > {D.min():g})'."
-        )
-    return name, D
-
-
 def require_cutoff(cutoff: Any) -> None:
     if not _is_number(cutoff):
         raise InputError(f"cutoff must be one finite number, not {cutoff!r}.")
@@ -122,6 +109,8 @@ def require_window(option: str, h: Any) -> None:
 def _without_rounding(x: Array, tolerance: float) -> Array:
     """Sorted values, with those on one side that differ only by rounding made equal."""
     is_new = (np.diff(x) > tolerance) | np.diff(x >= 0)
+    if is_new.all():
+        return x
     starts = np.flatnonzero(np.concatenate([[True], is_new]))
     return np.repeat(x[starts], np.diff(starts, append=len(x)))
 
@@ -132,9 +121,8 @@ def _is_number(value: Any) -> bool:
 
 
 def _distinct(x: Array) -> int:
-    """How many values x takes, counting no further than three."""
+    """How many values the sorted x takes, counting no further than three."""
     if not len(x):
         return 0
-    low = x.min()
-    high = x.max()
-    return 1 + int(low < high) + int(np.any((low < x) & (x < high)))
+    second = x.searchsorted(x[0], "right")
+    return 1 if second == len(x) else 2 + int(x[second] < x[-1])

@@ -6,15 +6,17 @@ supply. This is the plug-in rule of Calonico, Cattaneo and Titiunik, called mser
 """
 
 from dataclasses import dataclass
+from functools import cached_property, partial
 
 import numpy as np
+from numpy.polynomial.polynomial import polyvander
 
 from companion.arrays import Array, Codes, pick, run_starts
 from companion.smoothing.discontinuity.local_fits import (
-    coefficient_weights,
+    LocalPolynomial,
     inside,
+    local_polynomial,
     neighbour_residuals,
-    powers,
     sides,
     stata_factor,
 )
@@ -42,23 +44,22 @@ class Half:
     w: Array
     cluster: Codes | None
 
-    def coefficient(self, j: int, degree: int, h: float) -> tuple[float, float, float]:
-        """A local polynomial's coefficient on x^j, its variance, and its bias for each unit of
-        the first coefficient that the polynomial leaves out."""
+    def within(self, h: float) -> "Half":
         near = inside(self.x, h)
-        x = self.x[near]
-        weights = coefficient_weights(x, self.w[near], h, degree)
-        beta = weights @ self.Y[near]
-        X = powers(x, degree + 1)
+        return Half(self.x[near], self.Y[near], self.w[near], pick(self.cluster, near))
 
-        G = 0 if self.cluster is None else np.count_nonzero(np.bincount(self.cluster[near]))
-        if self.cluster is not None and degree + 1 < G:
-            e = self.Y[near] - beta @ X[:-1]
-            scores = np.bincount(self.cluster[near], weights[j] * e)
-            variance = stata_factor(len(x), degree + 1, int(G)) * (scores @ scores)
-        else:  # also with so few clusters that the polynomial could pass through them all
-            variance = weights[j] ** 2 @ neighbour_residuals(x, self.Y[near]) ** 2
-        return beta[j], float(variance), weights[j] @ X[-1]
+    def variance(self, weights: Array, fit: LocalPolynomial) -> float:
+        """That of a coefficient of the ``fit``, which is the product of these weights with Y."""
+        coefficients = len(fit.X)
+        G = 0 if self.cluster is None else int(np.count_nonzero(np.bincount(self.cluster)))
+        if self.cluster is None or coefficients >= G:  # the fit could pass through so few clusters
+            return float(weights**2 @ self._squared_residuals)
+        scores = np.bincount(self.cluster, weights * fit.residuals(self.Y))
+        return stata_factor(len(self.x), coefficients, G) * float(scores @ scores)
+
+    @cached_property
+    def _squared_residuals(self) -> Array:
+        return neighbour_residuals(self.x, self.Y) ** 2
 
 
 def optimal_windows(x: Array, Y: Array, w: Array, cluster: Codes | None) -> tuple[float, float]:
@@ -79,14 +80,12 @@ def optimal_windows(x: Array, Y: Array, w: Array, cluster: Codes | None) -> tupl
     halves = [Half(x[side], Y[side], w[side], pick(cluster, side)) for side in sides(x)]
     pilot = limited(_normal_reference(x, sum(map(len, distances))), PILOT_VALUES)
     whole = [max(own[-1], _holding(QUARTIC + 1, [own])) for own in distances]
+    plug_in = partial(_plug_in, halves, [half.within(pilot) for half in halves], pilot)
 
     # Each window serves to estimate the derivative on which the next one's bias depends.
-    for_cubics = _plug_in(halves, pilot, j=3, degree=3, wider=whole, regularisation=0)
-    d = limited(for_cubics, PILOT_VALUES)
-    for_quadratics = _plug_in(halves, pilot, j=2, degree=2, wider=[d, d])
-    b = limited(for_quadratics, 3 + spare)
-    for_lines = _plug_in(halves, pilot, j=0, degree=1, wider=[b, b])
-    h = limited(for_lines, 2 + spare)
+    d = limited(plug_in(j=3, degree=3, wider=whole, regularise=False), PILOT_VALUES)
+    b = limited(plug_in(j=2, degree=2, wider=[d, d]), 3 + spare)
+    h = limited(plug_in(j=0, degree=1, wider=[b, b]), 2 + spare)
     return h, b
 
 
@@ -113,12 +112,13 @@ def _normal_reference(x: Array, n: int) -> float:
 
 def _plug_in(
     halves: list[Half],
+    in_pilot: list[Half],
     pilot: float,
     *,
     j: int,
     degree: int,
     wider: list[float],
-    regularisation: float = REGULARISATION,
+    regularise: bool = True,
 ) -> float:
     """The best window for the jump in the coefficient on x^j, in polynomials of a given degree.
 
@@ -129,13 +129,19 @@ def _plug_in(
     V = 0.0
     biases = []
     B_variance = 0.0
-    for half, window in zip(halves, wider, strict=True):
-        _, variance, bias_per_unit = half.coefficient(j, degree, pilot)
-        omitted, omitted_variance, _ = half.coefficient(degree + 1, degree + 1, window)
-        V += variance
-        biases.append(bias_per_unit * omitted)
-        B_variance += bias_per_unit**2 * omitted_variance
-    B_squared = (biases[1] - biases[0]) ** 2 + regularisation * B_variance
+    for half, near, window in zip(halves, in_pilot, wider, strict=True):
+        fit = local_polynomial(near.x, near.w, pilot, degree)
+        weights = fit.weights(j)
+        V += near.variance(weights, fit)
+        bias_per_unit = weights @ polyvander(near.x, degree + 1)[:, -1]
+
+        wide = half.within(window)
+        higher = local_polynomial(wide.x, wide.w, window, degree + 1)
+        omitted = higher.weights(degree + 1)
+        biases.append(bias_per_unit * (omitted @ wide.Y))
+        if regularise:
+            B_variance += bias_per_unit**2 * wide.variance(omitted, higher)
+    B_squared = (biases[1] - biases[0]) ** 2 + REGULARISATION * B_variance
     if B_squared == 0:
         return np.inf
     ratio = (2 * j + 1) * V / (2 * (degree + 1 - j) * B_squared)
@@ -160,4 +166,4 @@ def _distances(x: Array) -> list[Array]:
 
 def _nearest_are_repeated(x: Array, distances: list[Array]) -> bool:
     nearest = [*-distances[0][:3], *distances[1][:3]]
-    return all(np.count_nonzero(x == value) > 1 for value in nearest)
+    return bool(np.all(x.searchsorted(nearest, "right") - x.searchsorted(nearest) > 1))

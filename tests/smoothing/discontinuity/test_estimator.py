@@ -88,6 +88,19 @@ def test_the_default_interval_spans_the_corrected_and_the_quartic(senate):
     assert cp.discontinuity("vote ~ margin", senate, window=20).quartic is None
 
 
+def test_passing_back_the_chosen_windows_changes_nothing(senate):
+    fit = cp.discontinuity("vote ~ margin", senate)
+    windows = {"window": fit.window, "bias_window": fit.bias_window}
+    assert_allclose(cp.discontinuity("vote ~ margin", senate, **windows).tidy(), fit.tidy())
+
+
+def test_a_window_given_alone_uses_no_row_outside_it(senate):
+    near = senate[senate["margin"].abs() < 20]
+    assert_allclose(
+        *(cp.discontinuity("vote ~ margin", d, window=20).tidy() for d in (senate, near))
+    )
+
+
 @pytest.mark.parametrize("treatment", [None, "d"])
 @pytest.mark.parametrize("jump", [0.75, 0.98])
 def test_tests_agree_with_the_interval(treatment, jump):
@@ -192,7 +205,7 @@ def test_the_plotted_lines_end_the_estimate_apart():
         ("y ~ x", {"cutoff": -1}, "No row has 'x' below the cutoff", {"cutoff": 0}),
         ("y ~ x", {"window": 1e-4}, "A window of 0.0001 holds", {"window": None}),
         ("y ~ x", {"bias_window": 1e-4}, "A bias_window of 0.0001", {"bias_window": 1}),
-        ("y ~ x", {"treatment": "k"}, r"'k' must be binary.*I\(k > 0\)", {"treatment": "I(k > 0)"}),
+        ("y ~ x", {"treatment": "k"}, r"'k' must be 0 or 1.*I\(k > 0\)", {"treatment": "I(k > 0)"}),
         ("y ~ x", {"treatment": "I(x > 0.9)"}, "is 0 in every row within", None),
         ("y ~ x", {"treatment": "d + k"}, "one column or condition", None),
         ("y ~ x", {"treatment": [0, 1]}, "treatment must be a column", None),
