@@ -197,7 +197,7 @@ def clad(
         moves, tied = _bootstrap_moves(minimum, sample.cluster, rng, bootstrap, options)
         V = _covariance(moves, minimum, sample.notes, widen=tied and cov == "bootstrap")
         inside = sample.subset(evidence.inside)  # degrees of freedom come from these rows
-        fit = replace(fit, V=V, leverage=design_leverage(inside, X[evidence.inside]))
+        fit = replace(fit.with_covariance(V), leverage=design_leverage(inside, X[evidence.inside]))
         if cov == "bootstrap":
             fit = replace(fit, df=inside.units - 1, satterthwaite=True)
         fit = _without_stuck(fit, moves, minimum.form, design.names, sample.notes)
@@ -298,4 +298,4 @@ def _without_stuck(
             "outcomes are tied at the fitted quantile that resampling does not move the "
             "estimate. The bootstrap fails there."
         )
-    return replace(fit, V=np.where(stuck | stuck[:, None], np.nan, fit.V))
+    return fit.with_covariance(np.where(stuck | stuck[:, None], np.nan, fit.V))

@@ -303,7 +303,7 @@ def _final_regression(
     absorbed = [codes for codes in nested if any(codes is one for one in sample.absorbed_codes)]
     k_assumed = k - sum(int(codes.max()) for codes in nested)
     k = k - sum(int(codes.max()) for codes in absorbed)
-    return replace(fit, V=fit.V * (sample.n - k_assumed) / (sample.n - k)), k
+    return fit.with_covariance(fit.V * (sample.n - k_assumed) / (sample.n - k)), k
 
 
 def _partialling_out(sample: Sample, residuals: Array, double: Estimates, k: int) -> Estimates:
@@ -311,7 +311,8 @@ def _partialling_out(sample: Sample, residuals: Array, double: Estimates, k: int
     y = residuals[:, 0]
     d = residuals[:, 1:]
     fit = regress(replace(sample, weights=None), y, d, partialled=k - d.shape[1]).estimates
-    return replace(double, theta=fit.theta, V=double.V if sample.cov == "jackknife" else fit.V)
+    V = double.V if sample.cov == "jackknife" else fit.V
+    return replace(double, theta=fit.theta).with_covariance(V)
 
 
 def _without(determined: Mask, fit: Estimates) -> Estimates:

@@ -1,14 +1,16 @@
 """Estimates with everything that inference needs, carried through the delta method together."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from scipy.linalg import block_diag
 
-from companion.arrays import Array, Mask, Matrix
+from companion.arrays import Array, Mask, Matrix, pick
 from companion.inference.leverage import Leverage
 from companion.numerics.basis import Basis, exact_product
+from companion.numerics.linear import quadratic_forms
 
 
 @dataclass(frozen=True)
@@ -18,21 +20,40 @@ class Estimates:
     Intervals use a t distribution with ``df`` degrees of freedom or, if ``satterthwaite``, with
     those that ``leverage`` gives each estimate. Where the data leave theta free to move along
     ``null``, it holds one of the solutions.
+
+    ``covariance`` belongs to the parameters that were fitted, and ``jacobian`` is theta's
+    derivative by those, if it differs from them. The two are kept apart because V itself can
+    hold too few digits: with a cubic in calendar years, its entries cancel in every prediction.
     """
 
     theta: Array
-    V: Array
+    covariance: Array
     df: float = np.inf
     leverage: Leverage | None = None
     satterthwaite: bool = False
     null: Array | None = None
+    jacobian: Array | None = None
+
+    @cached_property
+    def V(self) -> Array:
+        """The covariance of theta."""
+        J = self.jacobian
+        return self.covariance if J is None else J @ self.covariance @ J.T
+
+    def variances(self, C: Matrix) -> Array:
+        """The variance of each c'theta."""
+        return quadratic_forms(C, self.covariance, through=self.jacobian)
+
+    def with_covariance(self, V: Array) -> "Estimates":
+        """The same estimates with another covariance."""
+        return replace(self, covariance=V, jacobian=None)
 
     def transformed(self, J: Array, values: Array | None = None) -> "Estimates":
         """The delta method: estimates of J theta, or of ``values`` whose derivative is J."""
         return replace(
             self,
             theta=J @ self.theta if values is None else values,
-            V=J @ self.V @ J.T,
+            jacobian=J if self.jacobian is None else J @ self.jacobian,
             leverage=None if self.leverage is None else self.leverage.transformed(J),
             null=None if self.null is None else exact_product(J, self.null),
         )
@@ -42,10 +63,10 @@ class Estimates:
         leverage = self.leverage
         if leverage is not None:
             leverage = replace(leverage, loadings=leverage.loadings[:, at])
-        null = None if self.null is None else self.null[at]
-        return replace(
-            self, theta=self.theta[at], V=self.V[at][:, at], leverage=leverage, null=null
-        )
+        chosen = replace(self, theta=self.theta[at], leverage=leverage, null=pick(self.null, at))
+        if self.jacobian is None:
+            return chosen.with_covariance(self.covariance[at][:, at])
+        return replace(chosen, jacobian=self.jacobian[at])
 
     def unscaled(self, *bases: Basis) -> "Estimates":
         """Coefficients on the users' columns, from those on each equation's basis in turn.

@@ -11,6 +11,7 @@ from companion.errors import require_fraction
 from companion.inference.estimates import Estimates
 
 RANK_TOLERANCE = 1e-12  # of a correlation matrix's largest eigenvalue
+REPEAT = 1e-8  # a restriction this close to the others differs only by rounding
 
 
 class Test(NamedTuple):
@@ -90,5 +91,21 @@ def reference_for(gaps: Estimates) -> Reference:
 
 def joint_test(gaps: Estimates) -> Test:
     """The Wald test that all the estimates are zero. If V is short of rank, so is the test."""
-    test = wald(gaps.theta, gaps.V)
-    return test if test.df < len(gaps.theta) else reference_for(gaps).test(test.statistic)
+    distinct = _orthogonal(gaps)
+    test = wald(distinct.theta, distinct.V)
+    return test if test.df < len(gaps.theta) else reference_for(distinct).test(test.statistic)
+
+
+def _orthogonal(gaps: Estimates) -> Estimates:
+    """Equivalent restrictions, orthogonal in the fitted parameters, less any that are repeats.
+
+    Those on the powers of a calendar year are so nearly alike that V could not be inverted.
+    """
+    if gaps.jacobian is None or np.isnan(gaps.V).any():
+        return gaps
+    J = gaps.jacobian * np.sqrt(abs(gaps.covariance.diagonal()))  # free of the parameters' units
+    length = np.linalg.norm(J, axis=1)
+    length[length == 0] = 1
+    U, singular_values, _ = np.linalg.svd(J / length[:, None], full_matrices=False)
+    new = singular_values > REPEAT
+    return gaps.transformed((U[:, new] / singular_values[new]).T / length) if new.any() else gaps

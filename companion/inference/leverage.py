@@ -33,6 +33,7 @@ from companion.numerics.linear import (
 SLIGHT = 0.0015  # units with less leverage move a critical value by under 0.1%
 SLIGHT_IN_BULK = 0.015  # under 1%, which will do when every row of the data is predicted
 NEGLIGIBLE = 1e-5  # a share of a variance, or a change in 1 / df, that no table would show
+SINGULAR = 1e-14  # of a covariance's largest eigenvalue: any less is rounding
 MANY_ROWS = 20_000  # past this, exact degrees of freedom for every dummy would take minutes
 MOST_UNSEEN = 0.2  # of an estimate's variance: its standard error would be a tenth too small
 
@@ -72,8 +73,9 @@ class Leverage:
         """
         if not np.any(self.h == 1):
             return np.zeros(C.shape[0], dtype=bool)
-        unseen = quadratic_forms(C, self._unseen_variance)
-        return unseen > MOST_UNSEEN * quadratic_forms(C, self._variance)
+        alone = self.rows[np.flatnonzero(self.h == 1)]
+        unseen = quadratic_forms(C, gram(alone, None, alone), through=self.loadings.T)
+        return unseen > MOST_UNSEEN * self._variances(C)
 
     def satterthwaite(self, C: Matrix, exact: bool = True) -> Array:
         """The degrees of freedom of the jackknife variance of c'theta, for each row c of C.
@@ -98,8 +100,12 @@ class Leverage:
         if q == 1 or not len(self.h):
             return float(self.satterthwaite(C[:1])[0])
         z, a = self._influence(C)
-        rest = C @ self._variance @ C.T - z.T @ z
-        standardise = np.linalg.inv(np.linalg.cholesky(z.T @ a + rest)).T
+        loadings = self.loadings @ C.T
+        rest = loadings.T @ self.information @ loadings - z.T @ z
+        variances, axes = np.linalg.eigh(z.T @ a + rest)
+        if variances[0] <= SINGULAR * variances[-1]:  # some combination has no variance to see
+            return 0.0
+        standardise = axes / np.sqrt(variances)
         z = z @ standardise
         a = a @ standardise
         rest = standardise.T @ rest @ standardise
@@ -118,15 +124,9 @@ class Leverage:
         """The units whose rows are kept, numbered from zero."""
         return np.unique(self.unit, return_inverse=True)[1]
 
-    @cached_property
-    def _variance(self) -> Array:
-        """The covariance of theta when every e has variance one."""
-        return self.loadings.T @ self.information @ self.loadings
-
-    @cached_property
-    def _unseen_variance(self) -> Array:
-        z = self.rows[np.flatnonzero(self.h == 1)] @ self.loadings
-        return z.T @ z
+    def _variances(self, C: Matrix) -> Array:
+        """The variance of each c'theta when every e has variance one."""
+        return quadratic_forms(C, self.information, through=self.loadings.T)
 
     def _influence(self, C: Matrix) -> tuple[Array, Array]:
         """Each row's z, and a = z / (1 - h), by which the jackknife multiplies its residual."""
@@ -138,7 +138,7 @@ class Leverage:
         z, a = self._influence(C)
         Gamma_gg = cluster_sums(a * z, self._group)
         # The units whose rows are not kept are many, and are taken to share the rest equally.
-        rest = np.maximum(quadratic_forms(C, self._variance) - np.sum(z * z, axis=0), 0)
+        rest = np.maximum(self._variances(C) - np.sum(z * z, axis=0), 0)
         trace = Gamma_gg.sum(axis=0) + rest
 
         on_diagonal = np.sum(Gamma_gg**2, axis=0) + rest**2 / self.units

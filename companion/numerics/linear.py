@@ -46,10 +46,15 @@ def side_by_side(blocks: Sequence[Matrix]) -> Matrix:
     return np.vstack([block.T for block in blocks]).T  # columns stay contiguous, for quick sums
 
 
-def quadratic_forms(A: Matrix, M: Array) -> Array:
-    """a'Ma for each row a of A."""
+def quadratic_forms(A: Matrix, M: Array, through: Array | None = None) -> Array:
+    """a'Ma for each row a of A or, ``through`` a matrix J, a'JMJ'a.
+
+    JMJ' is not formed, since it would lose twice as many digits as a'J does.
+    """
+    JM = M if through is None else through @ M
     forms = np.empty(A.shape[0])
     for rows in row_blocks(A.shape[0], 1 + BLOCK_CELLS // len(M)):
         block = A[rows]
-        forms[rows] = (block * (block @ M)).sum(axis=1)
+        left = block if through is None else block @ through
+        forms[rows] = (left * (block @ JM)).sum(axis=1)
     return forms

@@ -67,7 +67,7 @@ def regress(
     fit = least_squares_errors(sample, basis.Q, [b], [e], effects, partialled)
     if np.linalg.norm(e) <= EXACT * np.linalg.norm(Y):
         sample.notes.append("The fit is exact, so there are no standard errors.")
-        fit = replace(fit, V=np.full_like(fit.V, np.nan))
+        fit = fit.with_covariance(np.full_like(fit.V, np.nan))
     return Regression(fit.unscaled(basis), e, Y)
 
 

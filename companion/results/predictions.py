@@ -16,7 +16,7 @@ from companion.inputs.design import Design
 from companion.inputs.frame import Frame
 from companion.inputs.libraries import index_of
 from companion.numerics.indices import index_values, row_gradients
-from companion.numerics.linear import quadratic_forms, row_blocks, side_by_side
+from companion.numerics.linear import row_blocks, side_by_side
 
 # response(frame, index_1, index_2, ...) -> (each row's value, its derivative by each index)
 Response = Callable[..., tuple[Array, Sequence[Array]]]
@@ -116,6 +116,6 @@ class Indices:
         fit = self.estimates
         if fit.leverage is not None:
             fit = replace(fit, leverage=fit.leverage.above(SLIGHT_IN_BULK))
-        error = np.sqrt(np.maximum(quadratic_forms(J, fit.V), 0))
+        error = np.sqrt(np.maximum(fit.variances(J), 0))
         error[fit.unseen(J)] = np.nan
         return error, error * critical_value(0.05, fit.degrees_of_freedom(J, exact=False))

@@ -163,7 +163,7 @@ def robinson(
     fit, e, _ = regress(used, Y_tilde, D_tilde)
     if sample.cov == "jackknife" and np.isfinite(fit.V).all():
         left_out = _left_out_residuals(sample, stages, V, tilde, leverage, fit.theta, degree, K)
-        fit = replace(fit, V=_jackknife_covariance(used, D_tilde, left_out[rows]))
+        fit = fit.with_covariance(_jackknife_covariance(used, D_tilde, left_out[rows]))
     fit = _with_lone_regressors(used, fit, V[rows, 1:])
 
     # Label.
