@@ -31,17 +31,16 @@ def yardstick(s: Sample) -> Row:
     )
 
 
-# The job, the family of samples, and the large sample's rows and regressors.
+# The job, the family of samples, and the smaller sample's rows and regressors.
 CASES: list[tuple[Callable[[Sample], Row], Callable[[int, int], Sample], int, int]] = [
-    (yardstick, limited, 100_000, 8),
-    (practice.absorbed, panel, 100_000, 5),
-    (parametric.probit, limited, 100_000, 8),
-    (parametric.tobit, limited, 100_000, 8),
-    (parametric.clad, limited, 20_000, 8),
+    (yardstick, limited, 200_000, 10),
+    (practice.absorbed, panel, 1_000_000, 5),
+    (parametric.tobit, limited, 200_000, 10),
+    (parametric.clad_default, limited, 50_000, 10),
     (parametric.two_step, limited, 100_000, 8),
     (parametric.heckit_ml, limited, 100_000, 8),
     (smoothing.cross_validated, curve, 200_000, 1),
-    (smoothing.robinson, curve, 50_000, 1),
+    (smoothing.robinson, curve, 20_000, 3),
     (practice.discontinuity, curve, 200_000, 1),
     (highdim.double_selection, confounded, 5000, 500),
     (highdim.ridge, confounded, 5000, 500),

@@ -65,3 +65,8 @@ class Row:
     @property
     def ours(self) -> Call:
         return Call("companion", self.code, f"import companion as cp\n{self.setup}", limit=120)
+
+
+def release(code: str) -> Call:
+    """The same call in the first release, which we aim to beat three times over."""
+    return Call("release", code, "import companion as cp", tolerance=0.03, target=3, limit=60)

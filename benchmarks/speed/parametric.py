@@ -1,6 +1,8 @@
 """Least squares, probit, Tobit, truncated regression, CLAD and Heckit, and what follows a fit."""
 
-from benchmarks.speed import FLOOR, Call, Row, Sample
+from dataclasses import replace
+
+from benchmarks.speed import FLOOR, Call, Row, Sample, release
 from benchmarks.speed.samples import FULL_TIME, VISITS, limited
 
 ANSWER = "answer = [fit.params, fit.bse]"
@@ -73,6 +75,28 @@ def probit(s: Sample, errors: str = "classical") -> Row:
     return Row(_job("Probit", errors), s, code, peers)
 
 
+def poisson(s: Sample) -> Row:
+    f = f"y ~ {s.rhs}"
+    fixest = f"fit = pf.fepois('{f}', d, vcov='hetero'); answer = [fit.coef(), fit.se()]"
+    peers = (
+        _statsmodels(f"poisson('{f}', d)", "robust", "disp=0, "),
+        _statspai(f"poisson('{f}', d, robust='robust')", s),
+        _r("R", f"glm({f}, quasipoisson, d)", "robust"),
+        Call("pyfixest", fixest, "import pyfixest as pf", ERRORS),
+    )
+    return Row("Poisson", s, f"fit = cp.poisson('{f}', d, cov='robust'); {ANSWER}", peers)
+
+
+def two_part(s: Sample) -> Row:
+    """statsmodels has no such model, so it fits the two parts apart."""
+    first = f"smf.probit('positive ~ {s.rhs}', d).fit(disp=0, cov_type='HC1').bse"
+    second = _statsmodels(f"poisson('y ~ {s.rhs}', d[d['y'] > 0])", "robust", "disp=0, ")
+    setup = f"{SM}; d['positive'] = 1.0 * (d['y'] > 0)"
+    peer = replace(second, code=f"{first}; {second.code}", setup=setup)
+    code = f"fit = cp.two_part('y ~ {s.rhs}', d, cov='robust'); {ANSWER}"
+    return Row("Two-part model", s, code, (peer,))
+
+
 def tobit(s: Sample, errors: str = "classical", over_aer: float = FLOOR) -> Row:
     f = f"y ~ {s.rhs}"
     peers = (
@@ -113,6 +137,11 @@ def clad_bootstrap(s: Sample) -> Row:
     peer = Call("quantreg", code, "library(quantreg); set.seed(1)", tolerance=0.5, limit=15)
     code = f"answer = [cp.clad('y ~ {s.rhs}', d, bootstrap=100).bse]"
     return Row("CLAD, 100 bootstrap refits", s, code, (peer,))
+
+
+def clad_default(s: Sample) -> Row:
+    code = f"fit = cp.clad('y ~ {s.rhs}', d); answer = [fit.params]"
+    return Row("CLAD, default bootstrap", s, code, (release(code),))
 
 
 def _heckit(s: Sample, options: str) -> str:
@@ -166,14 +195,17 @@ LARGE = limited(100_000, 8)
 WIDER = limited(200_000, 10)
 
 ROWS = [
-    ols(LARGE, "clustered"),
+    ols(limited(1_000_000, 8), "clustered"),
     probit(LARGE),
     probit_effects(LARGE),
+    poisson(LARGE),
+    two_part(LARGE),
     tobit(WIDER, over_aer=10),
     tobit(LARGE, "clustered"),
     truncated(VISITS),
     clad(limited(5000, 8), target=50),
     clad_bootstrap(limited(300, 3)),
+    clad_default(limited(50_000, 10)),
     two_step(LARGE),
     heckit_ml(LARGE, over_gretl=2.5),
     heckit_ml(FULL_TIME, "clustered"),

@@ -1,7 +1,7 @@
 """Fixed effects, instruments, the jackknife and discontinuities."""
 
 from benchmarks.speed import Call, Row, Sample
-from benchmarks.speed.parametric import ANSWER, ERRORS
+from benchmarks.speed.parametric import ANSWER, ERRORS, SP
 from benchmarks.speed.samples import curve, limited, panel
 
 ABSORBED = "absorb=['g', 'year'], cluster='g'"
@@ -43,8 +43,19 @@ def jackknife(s: Sample, job: str, call: str) -> Row:
 def discontinuity(s: Sample) -> Row:
     code = "answer = [rdrobust(d['y'], d['x1'], c=2).se.iloc[0]]"
     peer = Call("rdrobust", code, "from rdrobust import rdrobust", 0.5, limit=15)
+    code = "answer = [sp.rdrobust(d, 'y', 'x1', c=2, manipulation_test=False).se]"
+    other = Call("statspai", code, SP, 0.5, limit=15)
     code = "answer = [cp.discontinuity('y ~ x1', d, cutoff=2).bse]"
-    return Row("Discontinuity, window chosen", s, code, (peer,))
+    return Row("Discontinuity, window chosen", s, code, (peer, other))
+
+
+def lee_bounds(s: Sample) -> Row:
+    setup = "d['treated'] = 1.0 * (d['z'] > 0)"
+    fit = "sp.lee_bounds(d, 'w', 'treated', 's', se_method='analytic').model_info"
+    code = f"fit = {fit}; answer = [[fit['lower_bound'], fit['upper_bound']]]"
+    peer = Call("statspai", code, f"{SP}; {setup}", ERRORS)
+    code = "fit = cp.lee_bounds('w ~ treated', d, selected='s'); fit.bse; answer = [fit.params]"
+    return Row("Lee bounds", s, code, (peer,), setup)
 
 
 PANEL = panel(1_000_000, 5)
@@ -54,5 +65,6 @@ ROWS = [
     instrumented(PANEL),
     jackknife(PANEL, "OLS, two absorbed factors", f"ols('y ~ {{}}', d, {{}}, {ABSORBED})"),
     jackknife(limited(200_000, 10), "Tobit, clustered", "tobit('y ~ {}', d, {}, cluster='g')"),
+    lee_bounds(limited(1_000_000, 1)),
     discontinuity(curve(200_000)),
 ]

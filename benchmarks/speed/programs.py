@@ -12,8 +12,7 @@ from typing import Any
 import psutil
 
 from benchmarks.speed import Call
-from benchmarks.speed.install import PYTHON, RSCRIPT
-from benchmarks.store import ROOT
+from benchmarks.speed.install import PYTHON, PYTHON_PACKAGES, RSCRIPT
 
 LONG = 2.5  # a first call this long is not repeated: warming up is a small part of it
 ONE_THREAD = {f"{name}_NUM_THREADS": "1" for name in ("OMP", "OPENBLAS", "MKL", "NUMBA", "RAYON")}
@@ -75,7 +74,7 @@ class Program:
 
     def start(self) -> psutil.Popen:
         if self.process is None:
-            environment = os.environ | ONE_THREAD | {"PYTHONPATH": str(ROOT)}
+            environment = os.environ | ONE_THREAD
             pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
             try:
                 self.process = psutil.Popen(
@@ -131,13 +130,14 @@ def _listen(process: psutil.Popen, replies: queue.Queue[dict[str, Any]]) -> None
     replies.put({"error": "the program stopped", "fatal": True})
 
 
-_OURS = Program(sys.executable, "-m", "benchmarks.speed.worker")
-_PYTHON = Program(PYTHON, "-m", "benchmarks.speed.worker")
+# In isolated mode each Python imports the companion that is installed in it.
+_OURS = Program(sys.executable, "-I", HERE / "worker.py")
+_PYTHON = Program(PYTHON, "-I", HERE / "worker.py")
 _R = Program(RSCRIPT, "--vanilla", HERE / "worker.R")
 
 PROGRAMS: dict[str, Program] = {
     **dict.fromkeys(["companion", "sandwich"], _OURS),
-    **dict.fromkeys(["statsmodels", "statspai", "DoubleML", "pyfixest", "rdrobust"], _PYTHON),
+    **dict.fromkeys([*PYTHON_PACKAGES, "release"], _PYTHON),
     **dict.fromkeys(["R", "AER", "quantreg", "np", "KernSmooth"], _R),
     "gretl": Gretl("gretlcli", "--english", "--quiet", "--batch", "-"),
 }

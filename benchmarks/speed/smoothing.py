@@ -1,6 +1,6 @@
 """Kernel regressions and Robinson's estimator, each with its bandwidth search."""
 
-from benchmarks.speed import FLOOR, Call, Row, Sample
+from benchmarks.speed import FLOOR, Call, Row, Sample, release
 from benchmarks.speed.samples import SOME_WAGES, curve
 
 # Where the rules for the bandwidth differ, the curves can agree only this well.
@@ -66,14 +66,21 @@ def against_plug_in(s: Sample) -> Row:
     return _regression("cross-validated against plug-in", s, "'cv'", _plug_in(s))
 
 
-def robinson(s: Sample, peer: bool = True) -> Row:
+def _robinson(s: Sample, options: str = "") -> str:
+    fit = f"cp.robinson('y ~ t', d, controls={list(s.terms)}, {options})"
+    return f"fit = {fit}; fit.bse; answer = [fit.params]"
+
+
+def robinson(s: Sample) -> Row:
+    return Row("Robinson", s, _robinson(s), (release(_robinson(s)),))
+
+
+def robinson_as_in_np(s: Sample) -> Row:
+    """np cross-validates each stage on the controls as given, not on their ranks."""
     bandwidths = f"npplregbw(y ~ t | {s.rhs}, data = d, regtype = 'll', nmulti = 1)"
     code = f"h <- {bandwidths}; answer <- list(coef(npplreg(h, data = d)))"
-    peers = (Call("np", code, "library(np)", 0.03, limit=15),) if peer else ()
-    rule = "cv" if peer else "ranks"  # np cross-validates each stage on the controls as given
-    fit = f"cp.robinson('y ~ t', d, controls={list(s.terms)}, bandwidth='{rule}')"
-    code = f"fit = {fit}; fit.bse; answer = [fit.params]"
-    return Row("Robinson", s, code, peers)
+    peer = Call("np", code, "library(np)", 0.03, limit=15)
+    return Row("Robinson", s, _robinson(s, "bandwidth='cv'"), (peer,))
 
 
 ROWS = [
@@ -81,5 +88,6 @@ ROWS = [
     cross_validated(SOME_WAGES),
     several_regressors(curve(300, 3)),
     against_plug_in(curve(200_000)),
-    robinson(SOME_WAGES),
+    robinson_as_in_np(SOME_WAGES),
+    robinson(curve(20_000, 3)),
 ]
