@@ -6,43 +6,64 @@ the positive part. Leaving it out of an average would drop, say, every state tha
 The other rows leave gamma free along some directions. A third index, a row's *signature*, is its
 position along a random mix of those. It is zero for the rows that the probit used. Rows that share
 any other signature share their infinite index, and so their probability of 0 or 1.
+
+That probability is only an estimate: three zeros out of three do not show that it is zero. So the
+mix is given a sampling variance, which stands for that of each group's probability.
 """
 
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from companion.arrays import Array, Mask, Matrix
+from companion.inference.hypotheses import critical_value
 from companion.inputs.frame import Frame
 from companion.numerics import normal
 from companion.numerics.basis import exact_product
 from companion.results.predictions import Indices
 
 SAME = 1e-8  # signatures are of order one, and differ by less than this only through rounding
+ALPHA = 0.05  # at this level, a group's standard error gives its exact binomial interval
 
 
 @dataclass(frozen=True)
 class Certainty:
-    """The ``signatures`` of the perfectly predicted rows, sorted, and which are ``positive``."""
+    """The ``signatures`` of the perfectly predicted groups, sorted, and which are ``positive``."""
 
-    direction: Array  # a row's signature is Z'direction
+    free: Array  # the directions in which gamma is free, as columns
+    mix: Array  # a row's signature is Z'(free mix)
     signatures: Array
     positive: Mask
+    slopes: Array  # of each group's probability in its signature, which carry the variance
+    typical: float  # the mean of all positive outcomes, for groups that have none
 
     @classmethod
-    def of(cls, Z: Matrix, positive: Mask, null: Array) -> "Certainty":
+    def of(cls, Z: Matrix, Y: Array, w: Array, null: Array, typical: float) -> "Certainty":
         """From the perfectly predicted rows, and the directions that the others leave free."""
         reach = abs(exact_product(Z, null)).max(axis=0)
+        free = null / np.where(reach > 0, reach, 1)
         mix = np.random.default_rng(0).uniform(1, 2, len(reach))
-        direction = null @ (mix / np.where(reach > 0, reach, 1))
-        signatures, first = np.unique(Z @ direction, return_index=True)
-        return cls(direction, signatures, positive[first])
+        signatures, first, group = np.unique(
+            Z @ (free @ mix), return_index=True, return_inverse=True
+        )
+
+        size = np.bincount(group, w) ** 2 / np.bincount(group, w**2)  # Kish's effective number
+        margin = 1 - (ALPHA / 2) ** (1 / size)  # Clopper and Pearson's, when all outcomes agree
+        se = margin / critical_value(ALPHA)
+        signature_se = np.linalg.norm(Z[first] @ free, axis=1)
+        return cls(free, mix, signatures, Y[first] > 0, se / signature_se, typical)
 
     def added_to(self, indices: Indices) -> Indices:
-        """The model's two indices, and then the signature, which has no sampling error."""
-        count = len(indices.theta)
-        J = np.eye(count + len(self.direction), count)
-        estimates = indices.estimates.transformed(J, np.append(indices.theta, self.direction))
+        """The model's two indices, and then the signature, whose mix has unit variances."""
+        fit = indices.estimates
+        count = len(fit.theta)
+        J = np.eye(count + len(self.free), count)
+        estimates = replace(
+            fit.transformed(J, np.append(fit.theta, self.free @ self.mix)),
+            covariance=block_diag(fit.covariance, np.eye(len(self.mix))),
+            jacobian=block_diag(fit.jacobian, self.free),
+        )
         designs = [*indices.designs, indices.designs[0]]
         return replace(indices, designs=designs, estimates=estimates, units=(*indices.units, 1.0))
 
@@ -54,10 +75,11 @@ class Certainty:
         A row with an unknown signature keeps its slope in c, which marks it as not identified.
         """
         midpoints = (self.signatures[1:] + self.signatures[:-1]) / 2
-        nearest = np.searchsorted(midpoints, signature)
-        is_certain = (abs(signature - self.signatures[nearest]) < SAME) & (abs(signature) > SAME)
-        probability = np.where(is_certain, self.positive[nearest], normal.cdf(c))
+        group = np.searchsorted(midpoints, signature)
+        is_certain = (abs(signature - self.signatures[group]) < SAME) & (abs(signature) > SAME)
+        probability = np.where(is_certain, self.positive[group], normal.cdf(c))
         density = np.where(is_certain, 0, normal.density(c))
         positive_mean = np.exp(index)
         mean = probability * positive_mean
-        return mean, [density * positive_mean, mean, np.zeros_like(mean)]
+        at_stake = is_certain * np.where(self.positive[group], positive_mean, self.typical)
+        return mean, [density * positive_mean, mean, at_stake * self.slopes[group]]

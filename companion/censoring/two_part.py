@@ -92,16 +92,19 @@ def two_part(
     first = fit_unseparated(sample, Y > 0, Z, probit_design)
     is_certain = ~first.sample.used[sample.used]
     uncertain = np.flatnonzero(~is_certain)
+    w = sample.unit_weights
+    positive = np.flatnonzero(Y > 0)
     certainty = None
     if is_certain.any():
-        certainty = Certainty.of(Z[is_certain], Y[is_certain] > 0, first.basis.null)
+        typical = np.average(Y[positive], weights=w[positive])
+        rows = (Z[is_certain], Y[is_certain], w[is_certain])
+        certainty = Certainty.of(*rows, first.basis.null, typical)
         sample.notes.append(
-            "Only the probit sets them aside: the overall mean gives them a probability of 0 or 1."
+            "Only the probit sets them aside: the overall mean gives them a probability of 0 or 1, "
+            "with a binomial margin of error."
         )
 
     # Part two is how large Y is when it is positive.
-    w = sample.unit_weights
-    positive = np.flatnonzero(Y > 0)
     basis = orthogonalise(X[positive])
     require_spare_rows(len(positive), basis.rank)
     beta, _ = fit_poisson(Y[positive], basis.Q, w[positive])

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy import stats
 
 import companion as cp
 
@@ -33,7 +34,23 @@ def test_a_saturated_model_gives_every_states_mean(states):
     assert fit.average_prediction().params.iloc[0] == pytest.approx(mean)
     effects = fit.marginal_effects()
     assert_allclose(effects.params, plain.params.iloc[1:], rtol=1e-6)
-    assert_allclose(effects.bse, plain.bse.iloc[1:], rtol=0.02)  # small-sample factors differ
+
+    # A state's share of positives has an exact binomial margin, even where it is 0 or 1.
+    w = states.groupby("state")["w"]
+    size = w.sum() ** 2 / w.agg(lambda w: w @ w)
+    se = (1 - stats.beta.ppf(0.025, size, 1)) / stats.norm.ppf(0.975)
+    positive = states.query("y > 0")
+    in_a = se[0] * plain.params["Intercept"]
+    in_b = se[1] * np.average(positive["y"], weights=positive["w"])
+    variances = plain.bse.iloc[1:] ** 2 + in_a**2 + np.array([in_b**2, 0, 0])
+    assert_allclose(effects.bse, np.sqrt(variances), rtol=0.02)  # small-sample factors differ
+
+
+@pytest.mark.parametrize("base", [0, 3])
+def test_three_zeros_do_not_prove_an_effect(mroz, base):
+    fit = fitted(f"hours ~ educ + C(kidslt6, contr.treatment({base}))", mroz)
+    means = fit.average_prediction(at={"kidslt6": [0, 3]})
+    assert means.wald_test(f"`{means.names[0]}` = `{means.names[1]}`").pvalue > 0.05
 
 
 def test_an_effect_is_averaged_over_all_rows(states):
