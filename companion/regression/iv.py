@@ -6,7 +6,6 @@ with their covariance V, the first-stage F and the Anderson-Rubin test, are in r
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -15,7 +14,7 @@ from scipy import linalg
 from companion.arrays import Array, Mask, Matrix, cluster_sums
 from companion.errors import IdentificationError, InputError, listing
 from companion.inference.estimates import Estimates
-from companion.inference.hypotheses import Test, chi2, reference_for, wald
+from companion.inference.hypotheses import Test, chi2, wald
 from companion.inputs.design import build
 from companion.inputs.formula import Side, parse, parse_side
 from companion.inputs.sample import Sample, column_names, prepare
@@ -24,7 +23,7 @@ from companion.numerics.fixed_effects import FixedEffects
 from companion.numerics.linear import dense, gram, scale_rows, side_by_side
 from companion.regression.iv_result import IVResult, label_iv
 from companion.regression.ols import least_squares, least_squares_errors, uncounted_effects
-from companion.regression.reduced_form import ReducedForm
+from companion.regression.reduced_form import reduced_form
 
 
 def two_stage_least_squares(
@@ -127,7 +126,7 @@ def iv(
     second = orthogonalise(side_by_side([W_basis.Q, D_hat]))
     _require_relevance(names, second)
     fit = _second_stage(sample, beta, e, second, effects).unscaled(W_basis)
-    form = _reduced_form(sample, [Y, *D.T], W_basis.Q, Z, effects)
+    form = reduced_form(sample, [Y, *D.T], W_basis.Q, Z, effects)
     overidentification = _overidentification(sample, e, D_hat, Z, effects)
 
     # Label. The fit has the controls first, so its coefficients go back to the design's order.
@@ -154,28 +153,6 @@ def _second_stage(
     return least_squares_errors(sample, basis.Q, [b], [e], effects).transformed(basis.T, beta)
 
 
-def _reduced_form(
-    sample: Sample, outcomes: list[Array], W: Matrix, Z: Array, effects: FixedEffects | None
-) -> ReducedForm:
-    """Regress Y and each D on the controls and instruments, and keep the instruments' slopes."""
-    w = sample.unit_weights
-    exogenous = side_by_side([W, Z])
-    coefficients, residuals, _ = zip(
-        *(least_squares(v, exogenous, w) for v in outcomes), strict=True
-    )
-    every = least_squares_errors(sample, exogenous, coefficients, residuals, effects)
-
-    # Each regression has a row of positions in ``every``, and the L instruments come last in it.
-    L = Z.shape[1]
-    positions = np.arange(len(every.theta)).reshape(len(outcomes), -1)[:, -L:]
-    on_Z = every.select(positions.ravel())
-    other_effects = len(outcomes) - 2  # each uses up one of the L restrictions in a test
-    reference = replace(reference_for(every.select(positions[0])), q=L - other_effects)
-    E = np.column_stack(residuals)
-    Pi = on_Z.theta.reshape(-1, L).T
-    return ReducedForm(Pi, on_Z.V, gram(Z, w, Z), gram(E, w, E), reference)
-
-
 def _overidentification(
     sample: Sample, e: Array, D_hat: Array, Z: Array, effects: FixedEffects | None
 ) -> Test | None:
@@ -183,7 +160,7 @@ def _overidentification(
     w = sample.unit_weights
     used = gram(D_hat, w, Z)
     unused = Z @ linalg.null_space(used / np.linalg.norm(used, axis=1, keepdims=True))
-    if unused.shape[1] == 0:
+    if not 0 < unused.shape[1] < sample.units / 2:  # with fewer clusters, J tells only their number
         return None
     if sample.cov == "classical":  # Sargan's test
         V = gram(unused, w, unused) * (w @ e**2) / sample.n

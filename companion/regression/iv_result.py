@@ -1,6 +1,8 @@
 """What two-stage least squares reports."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -14,8 +16,8 @@ from companion.inputs.design import Design
 from companion.inputs.sample import Sample
 from companion.regression.ols import OLSResult, label_linear
 from companion.regression.reduced_form import ReducedForm
-from companion.results.effects import View
-from companion.results.result import Result
+from companion.regression.weak_effect import WeakEffect
+from companion.results.result import OwnTest
 from companion.results.tables import pvalue
 
 # With L > 1 instruments, Stock and Yogo's F for a 5% test to reject at most 10% is about
@@ -24,10 +26,10 @@ STRONG_BASE = 30
 STRONG_PER_INSTRUMENT = 4.8
 
 ANDERSON_RUBIN_NOTE = (
-    " The endogenous regressors' intervals and p-values are Anderson-Rubin's. "
-    "An interval of n/a would mean that the instruments contradict each other."
+    " The endogenous regressors' intervals and p-values are Anderson-Rubin's{}, and so are those "
+    "of any quantity that depends on one such coefficient alone."
 )
-DERIVED_NOTE = " These intervals rest on them. The fit's own are Anderson-Rubin's, and do not."
+OVERIDENTIFIED = ", widened to hold the t test's"
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -36,7 +38,8 @@ class IVResult(OLSResult):
 
     Unless the instruments are very strong, an endogenous regressor's ``conf_int`` spans its
     Anderson-Rubin set, and its p-value and ``wald_test`` use that test. ``bse`` is then a
-    description, not a guide.
+    description, not a guide. With more instruments than endogenous regressors, a value is
+    rejected only if the t test rejects it too.
 
     Attributes
     ----------
@@ -44,12 +47,12 @@ class IVResult(OLSResult):
         The instruments' F statistic. With several endogenous regressors, the lowest conditional F.
     overidentification_test
         That all the instruments imply the same effects: Hansen's J, or Sargan's test under
-        classical errors. None unless there are more instruments than endogenous regressors.
+        classical errors. None unless there are spare instruments, and twice as many clusters.
     """
 
     first_stage_f: float
     overidentification_test: Test | None
-    _endogenous: tuple[str, ...]
+    _effects: dict[str, WeakEffect]  # of the endogenous regressors
     _reduced_form: ReducedForm
     _by_anderson_rubin: bool
 
@@ -61,9 +64,9 @@ class IVResult(OLSResult):
         rsquared = explained / (explained + form.residual_covariance.diagonal())
         rows = [
             (form.first_stage_f(j), form.conditional_f(j), rsquared[1 + j])
-            for j in range(len(self._endogenous))
+            for j in range(len(self._effects))
         ]
-        return pd.DataFrame(rows, list(self._endogenous), ["f", "conditional_f", "partial_r2"])
+        return pd.DataFrame(rows, list(self._effects), ["f", "conditional_f", "partial_r2"])
 
     def anderson_rubin(self, alpha: float = 0.05, *, name: str | None = None) -> ConfidenceSet:
         """The effects that the instruments cannot reject, however weak they are (Chapter 13).
@@ -72,47 +75,29 @@ class IVResult(OLSResult):
         it is whatever the others' effects. An empty set means that the instruments disagree.
         """
         require_fraction("alpha", alpha)
-        if name is None and len(self._endogenous) == 1:
-            name = self._endogenous[0]
-        if name not in self._endogenous:
-            raise InputError(f"name must be one of {listing(self._endogenous)}.")
-        at = self.names.index(name)
-        se = np.sqrt(self._inputs.V[at, at])
-        j = self._endogenous.index(name)
-        return self._reduced_form.confidence_set(j, alpha, self.estimates[at], se)
+        if name is None and len(self._effects) == 1:
+            (name,) = self._effects
+        if name not in self._effects:
+            raise InputError(f"name must be one of {listing(self._effects)}.")
+        return self._effects[name].anderson_rubin(alpha)
 
     def wald_test(self, hypothesis: str | list[str]) -> Test:
-        """Test linear restrictions. A value of one weakly instrumented effect is tested by
-        Anderson and Rubin's statistic."""
+        """Test linear restrictions. A value of one weakly instrumented effect gets its own test."""
         test = super().wald_test(hypothesis)
         R, r = self._restrictions(hypothesis)
-        _, used = np.nonzero(R)
-        if self._by_anderson_rubin and len(used) == 1 and self.names[used[0]] in self._endogenous:
-            j = self._endogenous.index(self.names[used[0]])
-            return self._reduced_form.test(j, r[0] / R[0, used[0]])
-        return test
+        effect = self._weak_effect(self.names, R[0]) if len(R) == 1 else None
+        return test if effect is None else effect.test(r[0] / R.sum())
 
-    def combination(self, expression: str) -> Result:
-        """A function of the coefficients, by the delta method, which needs strong instruments."""
-        return replace(super().combination(expression), notes=self._derived_notes)
+    def _own_test(self, names: Sequence[str], value: float, gradient: Array) -> OwnTest | None:
+        effect = self._weak_effect(names, gradient)
+        return None if effect is None else partial(effect.row, value, gradient.sum())
 
-    def _effects_view(self, kind: str | None) -> View:
-        return super()._effects_view(kind)._replace(fit=replace(self, notes=self._derived_notes))
-
-    @property
-    def _derived_notes(self) -> tuple[str, ...]:
-        return tuple(note.replace(ANDERSON_RUBIN_NOTE, DERIVED_NOTE) for note in self.notes)
-
-    def _inference(self, alpha: float = 0.05) -> dict[str, Array]:
-        table = super()._inference(alpha)
-        for j, name in enumerate(self._endogenous if self._by_anderson_rubin else ()):
-            at = self.names.index(name)
-            if np.isfinite(table["se"][at]):
-                test = self._reduced_form.test(j, 0)
-                table["statistic"][at] = np.sign(self.estimates[at]) * np.sqrt(test.statistic)
-                table["pvalue"][at] = test.pvalue
-                table["lower"][at], table["upper"][at] = self.anderson_rubin(alpha, name=name).span
-        return table
+    def _weak_effect(self, names: Sequence[str], gradient: Array) -> WeakEffect | None:
+        """The weakly instrumented effect on which a quantity depends, if it depends on no other."""
+        used = np.flatnonzero(gradient)
+        if self._by_anderson_rubin and len(used) == 1:
+            return self._effects.get(names[used[0]])
+        return None
 
 
 def label_iv(
@@ -130,14 +115,22 @@ def label_iv(
     F = min(form.conditional_f(j) for j in range(len(endogenous)))
     L = len(form.Pi)
     is_strong = (STRONG if L == 1 else STRONG_BASE + STRONG_PER_INSTRUMENT * L) <= F
-    by_anderson_rubin = not is_strong and bool(np.isfinite(fit.V).all()) and sample.units > L + 1
+    by_anderson_rubin = not is_strong and bool(np.isfinite(fit.V).all())
     if not is_strong:
-        _doubt(F, by_anderson_rubin, sample)
+        _doubt(F, by_anderson_rubin, form, sample)
+
+    at = [design.names.index(name) for name in endogenous]
+    own = fit.select(at)
+    se = np.sqrt(own.V.diagonal())
+    df = own.degrees_of_freedom(np.eye(len(at)))
+    effects = {
+        name: WeakEffect(form, j, own.theta[j], se[j], df[j]) for j, name in enumerate(endogenous)
+    }
 
     details: dict[str, object] = {"First-stage F": F}
     if overidentification is not None:
         details["p-value for over-identification"] = pvalue(overidentification.pvalue)
-    return label_linear(
+    result = label_linear(
         IVResult,
         title,
         design,
@@ -148,16 +141,23 @@ def label_iv(
         details,
         first_stage_f=F,
         overidentification_test=overidentification,
-        _endogenous=tuple(endogenous),
+        _effects=effects,
         _reduced_form=form,
         _by_anderson_rubin=by_anderson_rubin,
     )
+    if not by_anderson_rubin:
+        return result
+    own_tests = {
+        result.names.index(name): partial(effect.row, effect.estimate, 1.0)
+        for name, effect in effects.items()
+    }
+    return replace(result, _own_tests=own_tests)
 
 
-def _doubt(F: float, by_anderson_rubin: bool, sample: Sample) -> None:
+def _doubt(F: float, by_anderson_rubin: bool, form: ReducedForm, sample: Sample) -> None:
     strength = "weak" if F < WEAK else "not very strong"
     message = f"The instruments are {strength} (F = {F:.3g}), so standard errors may mislead."
     if by_anderson_rubin:
-        message += ANDERSON_RUBIN_NOTE
+        message += ANDERSON_RUBIN_NOTE.format(OVERIDENTIFIED if form.is_overidentified else "")
     report = sample.notes.append if F >= WEAK and by_anderson_rubin else sample.notes.warn
     report(message)

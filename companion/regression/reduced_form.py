@@ -1,13 +1,17 @@
 """The reduced form of an IV model: instrument strength and Anderson-Rubin tests (Chapter 13)."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import linalg, optimize
 
-from companion.arrays import Array
+from companion.arrays import Array, Matrix
 from companion.inference.anderson_rubin import ConfidenceSet, boundaries, invert
-from companion.inference.hypotheses import Reference, Test, wald
+from companion.inference.hypotheses import Reference, Test, reference_for, wald
+from companion.inputs.sample import Sample
+from companion.numerics.fixed_effects import FixedEffects
+from companion.numerics.linear import gram, side_by_side
+from companion.regression.ols import least_squares, least_squares_errors
 
 SEARCH_POINTS = 80  # values of one effect at which several are searched for the set's edges
 FARTHEST = 10_000  # standard errors: the statistic is then at its limit
@@ -28,6 +32,11 @@ class ReducedForm:
     residual_covariance: Array  # of Y and the D
     reference: Reference  # of a test of the L - m + 1 restrictions that one effect implies
 
+    @property
+    def is_overidentified(self) -> bool:
+        """Whether there are more instruments than endogenous regressors."""
+        return self.reference.q > 1
+
     def wald(self, a: Array) -> float:
         """The Wald statistic for the instruments, in the regression of the combination a.
 
@@ -36,7 +45,7 @@ class ReducedForm:
         slopes = self.Pi @ a  # pi_Y - theta pi_D
         C = np.kron(a, np.eye(len(self.Pi)))  # forms that combination of the stacked columns
         variance = C @ self.V @ C.T  # s^2(theta)
-        return wald(slopes, variance).statistic
+        return wald(slopes, variance).statistic if variance.any() else np.inf
 
     def first_stage_f(self, j: int) -> float:
         """The usual F of the instruments in the first stage of the j-th endogenous regressor."""
@@ -78,7 +87,8 @@ class ReducedForm:
         # With one error variance the minimum is an eigenvector, which starts the search.
         span = np.column_stack([a, each[:, self._others(j)]])
         explained = span.T @ self.Pi.T @ self.ZZ @ self.Pi @ span
-        axes = span @ linalg.eigh(explained, span.T @ self.residual_covariance @ span)[1]
+        total = explained + span.T @ self.residual_covariance @ span
+        axes = span @ linalg.eigh(explained, total)[1]
         start = np.zeros(axes.shape[1] - 1)
         return float(optimize.minimize(lambda t: self.wald(axes @ np.append(1, t)), start).fun)
 
@@ -93,3 +103,48 @@ class ReducedForm:
         changes = np.flatnonzero(rejected[1:] != rejected[:-1])
         roots = [optimize.brentq(gap, angles[at], angles[at + 1]) for at in changes]
         return estimate + se * np.tan(roots)
+
+
+def reduced_form(
+    sample: Sample, outcomes: list[Array], W: Matrix, Z: Array, effects: FixedEffects | None
+) -> ReducedForm:
+    """Regress Y and each D on the controls and instruments, and keep the instruments' slopes."""
+    w = sample.unit_weights
+    L = Z.shape[1]
+    q = L - (len(outcomes) - 2)  # each further effect uses up one of the L restrictions in a test
+    exogenous = side_by_side([W, Z])
+    coefficients, residuals, _ = zip(
+        *(least_squares(v, exogenous, w) for v in outcomes), strict=True
+    )
+    every = least_squares_errors(sample, exogenous, coefficients, residuals, effects)
+
+    # Each regression has a row of positions in ``every``, and the L instruments come last in it.
+    positions = np.arange(len(every.theta)).reshape(len(outcomes), -1)[:, -L:]
+    on_Z = every.select(positions.ravel())
+    first_stage = every.select(positions[1])
+    if q > 1 and sample.cluster is not None and first_stage.unseen(np.eye(L)).any():
+        sample.notes.append(
+            "Some instruments mark out single clusters, as judges' dummies do, so their strength "
+            "and the Anderson-Rubin test are measured without clustering."
+        )
+        return reduced_form(replace(sample, cluster=None), outcomes, W, Z, effects)
+
+    E = np.column_stack(residuals)
+    Pi = on_Z.theta.reshape(-1, L).T
+    reference = replace(reference_for(first_stage), q=q)
+    form = ReducedForm(Pi, on_Z.V, gram(Z, w, Z), gram(E, w, E), reference)
+    if L > 1 and min(reference.df, sample.units - L) < L:  # too little is left to invert V
+        sample.notes.append(
+            f"Too few rows or clusters inform the covariance of {L} instruments' slopes, so it is "
+            "pooled over them. F is then Montiel Olea and Pflueger's effective F."
+        )
+        return replace(form, V=_pooled(form), reference=Reference(q, first_stage.df))
+    return form
+
+
+def _pooled(form: ReducedForm) -> Array:
+    """V with the classical shape, Omega times the inverse of Z'Z, and the size that was found."""
+    L, m = form.Pi.shape
+    blocks = form.V.reshape(m, L, m, L)
+    Omega = np.einsum("aibj,ij->ab", blocks, form.ZZ) / L  # the trace of each block times Z'Z
+    return np.kron(Omega, np.linalg.inv(form.ZZ))

@@ -156,8 +156,18 @@ def _labelled(
     estimates = view.indices.estimates.transformed(J=table[:, 1:], values=table[:, 0])
     result = derive(view.fit, title, names, estimates, notes)
     grid = tuple(name for name in settings[0] if isinstance(at, Mapping) and name in at)
+    coefficients = [name for design in view.indices.designs for name in design.names]
+    tests = [view.fit._own_test(coefficients, vector[0], vector[1:]) for vector in vectors]
     return part_of(
-        result, slice(None), Averages, title, names, _settings=settings, _grid=grid, **fields
+        result,
+        slice(None),
+        Averages,
+        title,
+        names,
+        _settings=settings,
+        _grid=grid,
+        _own_tests={row: test for row, test in enumerate(tests) if test},
+        **fields,
     )
 
 

@@ -1,7 +1,7 @@
 """The labelled, immutable result that every estimator of coefficients returns."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from typing import Any
@@ -20,6 +20,9 @@ from companion.results.tables import Displayed, Table, footer, number, pvalue, r
 
 # C(year) or C(year,contr.sum), after any equation's prefix, in a term without its spaces.
 FACTOR = re.compile(r"^(\w+:)?C\((\w+)(?:,[^:]*)?\)$")
+
+# From alpha, the entries of a row whose test and interval do not rest on its standard error.
+OwnTest = Callable[[float], dict[str, float]]
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -55,6 +58,7 @@ class Result(Displayed):
     _fit: Estimates | None = None  # before anything was marked n/a
     _joint: "Result | None" = None
     _terms: Mapping[str, Sequence[str]] = field(default_factory=dict)  # their coefficients' names
+    _own_tests: Mapping[int, OwnTest] = field(default_factory=dict)  # by the rows' positions
 
     def __post_init__(self) -> None:
         self.estimates.flags.writeable = False
@@ -141,6 +145,8 @@ class Result(Displayed):
         value, gradient = value_and_gradient(expression, scope.names, scope._inputs.theta)
         fit = scope._combined(gradient[None], np.array([value]), expression)
         facts: dict[str, Any] = {"nobs": self.nobs, "cov_type": self.cov_type, "notes": self.notes}
+        if own_test := self._own_test(scope.names, value, gradient):
+            facts["_own_tests"] = {0: own_test}
         title = f"{self.title}, combined"
         return Result(title, (expression,), fit.theta, fit.V, df_resid=fit.df, _fit=fit, **facts)
 
@@ -185,7 +191,7 @@ class Result(Displayed):
         with np.errstate(divide="ignore", invalid="ignore"):
             t = b / se
         margin = critical_value(alpha, self._df) * se
-        return {
+        table = {
             "estimate": b,
             "se": se,
             "statistic": t,
@@ -193,6 +199,15 @@ class Result(Displayed):
             "lower": b - margin,
             "upper": b + margin,
         }
+        for at, own_test in self._own_tests.items():
+            if np.isfinite(se[at]):
+                for column, entry in own_test(alpha).items():
+                    table[column][at] = entry
+        return table
+
+    def _own_test(self, names: Sequence[str], value: float, gradient: Array) -> OwnTest | None:
+        """Any test but the usual one for a function of the coefficients with these ``names``."""
+        return None
 
     def _combined(self, J: Array, values: Array, text: str) -> Estimates:
         """Estimates of ``values``, whose derivative by the coefficients is J."""

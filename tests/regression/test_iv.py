@@ -46,10 +46,16 @@ def test_strength_and_intervals_come_from_ordinary_regressions(instruments, opti
         right = " + ".join(["x", *instruments])
         return cp.ols(f"v ~ {right}", data.assign(v=outcome), **options).wald_test(instruments)
 
-    for end in fit.conf_int(0.1).loc["d"]:
+    for end in fit.anderson_rubin(0.1).span:
         assert test(data["y1"] - end * data["d"]).pvalue == pytest.approx(0.1, rel=1e-5)
-    assert fit.pvalues["d"] == pytest.approx(test(data["y1"]).pvalue)
-    assert fit.wald_test("d = 1").pvalue == pytest.approx(test(data["y1"] - data["d"]).pvalue)
+    for end in fit.conf_int(0.1).loc["d"]:
+        assert fit.wald_test(f"d = {end:.12f}").pvalue == pytest.approx(0.1, rel=1e-5)
+    for theta, found in [(0, fit.pvalues["d"]), (1, fit.wald_test("d = 1").pvalue)]:
+        pvalues = [test(data["y1"] - theta * data["d"]).pvalue]
+        if len(instruments) > 1:
+            t = (fit.params["d"] - theta) / fit.bse["d"]
+            pvalues.append(2 * stats.t.sf(abs(t), fit.df["d"]))
+        assert found == pytest.approx(max(pvalues))
     assert fit.first_stage_f == pytest.approx(test(data["d"]).statistic, rel=0.15)  # Hotelling's
     if options == {"cov": "classical"}:
         assert fit.first_stage_f == pytest.approx(test(data["d"]).statistic)
@@ -135,3 +141,69 @@ def test_refusals_and_their_advice():
         cp.iv("y1 ~ d", data, instruments="z1", controls="I(2 * d)")
     with pytest.raises(cp.InputError, match="no endogenous"):
         cp.iv("y1 ~ 1", data, instruments="z1")
+
+
+@weak
+def test_regressors_whose_first_stage_errors_are_collinear():
+    """Potential experience is age less schooling, and age is an instrument."""
+    data = draw(0.3).assign(experience=lambda d: d["z2"] - d["d"])
+    data["squared"] = (data["experience"] + 3) ** 2
+    call = {"instruments": "z1 + z2 + I(z2**2)", "controls": "x", "cov": "classical"}
+    fit = cp.iv("y1 ~ d + experience + squared", data, **call)
+    Z = np.column_stack([np.ones(400), data[["x", "z1", "z2"]], data["z2"] ** 2])
+    X = np.column_stack([np.ones(400), data[["d", "experience", "squared", "x"]]])
+    assert_allclose(fit.params, np.linalg.solve(Z.T @ X, Z.T @ data["y1"]))
+    table = fit.tidy()
+    assert table.eval("lower < estimate < upper").all()
+
+
+def judges(seed, cases=200, spread=0.3):
+    """Effects differ by defendant, symmetrically, so that two-stage least squares estimates 0."""
+    rng = np.random.default_rng(seed)
+    judge = np.repeat(np.arange(30), cases)
+    u = rng.random(len(judge))
+    d = 1.0 * (u < np.linspace(0.5 - spread, 0.5 + spread, 30)[judge])
+    y = (2 * d + 1) * (u - 0.5) + 0.2 * rng.normal(size=len(d))
+    return pd.DataFrame({"judge": judge, "d": d, "y": y, "town": rng.integers(25, size=len(d))})
+
+
+@pytest.mark.parametrize("cluster", [None, "judge"])
+def test_instruments_that_disagree_are_no_evidence_of_an_effect(cluster):
+    fit = cp.iv("y ~ d", judges(0), instruments="C(judge)", cluster=cluster)
+    t_test = 2 * stats.t.sf(abs(fit.params["d"] / fit.bse["d"]), fit.df["d"])
+    assert not fit.anderson_rubin().intervals
+    assert fit.pvalues["d"] == pytest.approx(t_test)
+    assert fit.conf_int().loc["d"].mean() == pytest.approx(fit.params["d"])
+
+
+@weak
+@pytest.mark.parametrize("cov", ["jackknife", "robust"])
+@pytest.mark.filterwarnings("ignore:Column 'town' has only")
+def test_useless_instruments_are_weak_though_they_outnumber_the_clusters(cov):
+    call = {"instruments": "C(judge)", "cluster": "town", "cov": cov}
+    fits = [cp.iv("y ~ d", judges(seed, 50, spread=0), **call) for seed in range(10)]
+    assert np.mean([fit.first_stage_f for fit in fits]) == pytest.approx(1, abs=0.3)
+    assert fits[0].overidentification_test is None
+
+
+def test_a_judge_with_one_case():
+    data = judges(0).assign(judge=lambda d: d["judge"].where(d.index > 0, 99))
+    assert cp.iv("y ~ d", data, instruments="C(judge)").tidy().notna().all(axis=None)
+
+
+def test_full_compliance_is_least_squares():
+    data = draw().assign(offered=lambda d: 1.0 * (d["z1"] > 0), took=lambda d: d["offered"])
+    fit = cp.iv("y ~ took", data, instruments="offered")
+    assert_allclose(fit.tidy(), cp.ols("y ~ took", data).tidy())
+
+
+@weak
+@pytest.mark.parametrize("options", [{"instruments": "z1"}, {"instruments": "z1 + z2"}])
+@pytest.mark.parametrize("absorb", [None, "year"])
+def test_effects_and_combinations_keep_the_weak_instrument_interval(options, absorb):
+    fit = cp.iv("y1 ~ d", draw(0.3), controls="x", absorb=absorb, **options)
+    assert_allclose(fit.marginal_effects().tidy(), fit.tidy().loc[["d", "x"]])
+    low, high = fit.conf_int().loc["d"]
+    combined = fit.combination("3 - 2 * d")
+    assert_allclose(combined.conf_int(), [[3 - 2 * high, 3 - 2 * low]])
+    assert combined.pvalues.item() == pytest.approx(fit.wald_test("2 * d = 3").pvalue)
