@@ -8,7 +8,7 @@ position along a random mix of those. It is zero for the rows that the probit us
 any other signature share their infinite index, and so their probability of 0 or 1.
 
 That probability is only an estimate: three zeros out of three do not show that it is zero. So the
-mix is given a sampling variance, which stands for that of each group's probability.
+signatures are given a sampling variance, which stands for that of each group's probability.
 """
 
 from dataclasses import dataclass, replace
@@ -20,7 +20,7 @@ from companion.arrays import Array, Mask, Matrix
 from companion.inference.hypotheses import critical_value
 from companion.inputs.frame import Frame
 from companion.numerics import normal
-from companion.numerics.basis import exact_product
+from companion.numerics.basis import exact_product, orthogonalise
 from companion.results.predictions import Indices
 
 SAME = 1e-8  # signatures are of order one, and differ by less than this only through rounding
@@ -31,8 +31,8 @@ ALPHA = 0.05  # at this level, a group's standard error gives its exact binomial
 class Certainty:
     """The ``signatures`` of the perfectly predicted groups, sorted, and which are ``positive``."""
 
-    free: Array  # the directions in which gamma is free, as columns
-    mix: Array  # a row's signature is Z'(free mix)
+    direction: Array  # a row's signature is Z'direction
+    spread: Array  # the direction's covariance is spread spread'
     signatures: Array
     positive: Mask
     slopes: Array  # of each group's probability in its signature, which carry the variance
@@ -42,27 +42,27 @@ class Certainty:
     def of(cls, Z: Matrix, Y: Array, w: Array, null: Array, typical: float) -> "Certainty":
         """From the perfectly predicted rows, and the directions that the others leave free."""
         reach = abs(exact_product(Z, null)).max(axis=0)
-        free = null / np.where(reach > 0, reach, 1)
         mix = np.random.default_rng(0).uniform(1, 2, len(reach))
-        signatures, first, group = np.unique(
-            Z @ (free @ mix), return_index=True, return_inverse=True
-        )
+        direction = null @ (mix / np.where(reach > 0, reach, 1))
+        signatures, first, group = np.unique(Z @ direction, return_index=True, return_inverse=True)
 
         size = np.bincount(group, w) ** 2 / np.bincount(group, w**2)  # Kish's effective number
         margin = 1 - (ALPHA / 2) ** (1 / size)  # Clopper and Pearson's, when all outcomes agree
         se = margin / critical_value(ALPHA)
-        signature_se = np.linalg.norm(Z[first] @ free, axis=1)
-        return cls(free, mix, signatures, Y[first] > 0, se / signature_se, typical)
+        # Orthogonal columns make the groups' errors independent, however the factor was coded.
+        groups = orthogonalise(exact_product(Z[first], null))
+        slopes = se / np.linalg.norm(groups.Q, axis=1)
+        return cls(direction, null @ groups.T, signatures, Y[first] > 0, slopes, typical)
 
     def added_to(self, indices: Indices) -> Indices:
-        """The model's two indices, and then the signature, whose mix has unit variances."""
+        """The model's two indices, and then the signature."""
         fit = indices.estimates
         count = len(fit.theta)
-        J = np.eye(count + len(self.free), count)
+        J = np.eye(count + len(self.direction), count)
         estimates = replace(
-            fit.transformed(J, np.append(fit.theta, self.free @ self.mix)),
-            covariance=block_diag(fit.covariance, np.eye(len(self.mix))),
-            jacobian=block_diag(fit.jacobian, self.free),
+            fit.transformed(J, np.append(fit.theta, self.direction)),
+            covariance=block_diag(fit.covariance, np.eye(self.spread.shape[1])),
+            jacobian=block_diag(fit.jacobian, self.spread),
         )
         designs = [*indices.designs, indices.designs[0]]
         return replace(indices, designs=designs, estimates=estimates, units=(*indices.units, 1.0))

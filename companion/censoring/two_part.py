@@ -96,7 +96,7 @@ def two_part(
     positive = np.flatnonzero(Y > 0)
     certainty = None
     if is_certain.any():
-        typical = np.average(Y[positive], weights=w[positive])
+        typical = float(np.average(Y[positive], weights=w[positive]))
         rows = (Z[is_certain], Y[is_certain], w[is_certain])
         certainty = Certainty.of(*rows, first.basis.null, typical)
         sample.notes.append(

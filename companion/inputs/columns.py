@@ -13,7 +13,7 @@ from companion.arrays import Array, Mask
 from companion.errors import InputError, listing
 from companion.inputs.formula import LONG_LIST
 from companion.inputs.frame import LARGEST_EXACT_INTEGER, Frame, Labels
-from companion.inputs.libraries import column_labels, pandas_columns, require_frame
+from companion.inputs.libraries import column_labels, index_of, pandas_columns, require_frame
 
 # What Stata, spreadsheets and people write for a gap, and for a number with its trimmings.
 MISSING_MARKER = re.compile(r"|\.[a-z]?|-+|\?|#?n/?a|n\.a\.|nan|null|missing|#.+[!?]", re.I)
@@ -68,13 +68,16 @@ def _positions(data: Any, names: Iterable[str]) -> dict[str, int]:
                 f"The data have {len(found)} columns named {name!r}. Rename or drop one."
             )
         if not found:
-            raise InputError(f"The data have no column {name!r}. {_hint(name, list(everywhere))}")
+            raise InputError(f"The data have no column {name!r}. {_hint(name, data)}")
         positions[name] = found[0]
     return positions
 
 
-def _hint(name: str, columns: list[str]) -> str:
+def _hint(name: str, data: Any) -> str:
     """What may have been meant. Other programs let options hold ``a + b`` and ``a:b``."""
+    columns = [str(label).strip() for label in column_labels(data)]
+    if name in index_of(data).names:
+        return "It is in the index, so pass data.reset_index()."
     summed = [part.strip() for part in name.split("+")]
     if set(summed) <= set(columns):
         return f"Where several columns are allowed, give a list: {summed}."

@@ -1,7 +1,7 @@
 """Turn one side of a formula into a matrix, the same way for fitted rows and new ones."""
 
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -30,6 +30,7 @@ class Design:
     spec: ModelSpec | None  # None for a long list of numeric columns, which are put side by side
     factors: dict[str, Labels]  # the fitted levels, without rows, of factors and Booleans
     labelled: frozenset[str]  # the columns that held labels, not numbers
+    dropped_levels: dict[str, set[Any]] = field(default_factory=dict)  # seen only in dropped rows
 
     @property
     def variables(self) -> tuple[str, ...]:
@@ -160,7 +161,8 @@ def build(side: Side, frame: Frame, sparse: bool = False) -> tuple[Design, Matri
         raise InputError(f"Two terms are both called {listing(repeated)}. Rename that column.")
     _require_finite(X, names)
     levels = {name: replace(f, codes=np.empty(0, np.intp)) for name, f in factors.items()}
-    return Design(side, names, spec, levels, labelled), X
+    dropped = {name: its for name, its in frame.dropped_levels.items() if its and name in factors}
+    return Design(side, names, spec, levels, labelled, dropped), X
 
 
 def outcome_of(side: Side, frame: Frame) -> tuple[str, Array]:

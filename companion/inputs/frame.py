@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from companion.arrays import Array, Codes
+from companion.arrays import Array, Codes, Mask
 from companion.errors import InputError, listing
 
 LARGEST_EXACT_INTEGER = 2**53  # past this, neighbouring integers are the same float
@@ -36,6 +36,10 @@ class Labels:
 
     def __getitem__(self, rows: Any) -> "Labels":
         return replace(self, codes=self.codes[rows])
+
+    def is_among(self, levels: set[Any]) -> Mask:
+        """Which rows have one of these levels."""
+        return np.array([level in levels for level in self.levels], dtype=bool)[self.codes]
 
     def without_unused(self) -> "Labels":
         used = np.bincount(self.codes, minlength=len(self.levels)) > 0
@@ -68,12 +72,21 @@ class Labels:
 
 
 class Frame(dict[str, Any]):
-    """Each column is floats, Booleans or :class:`Labels`. Floats may be views of the user's."""
+    """Each column is floats, Booleans or :class:`Labels`. Floats may be views of the user's.
 
-    def __init__(self, columns: dict[str, Any], index: pd.Index) -> None:
+    ``dropped_levels`` holds the levels of each factor that were only in rows since dropped.
+    """
+
+    def __init__(
+        self,
+        columns: dict[str, Any],
+        index: pd.Index,
+        dropped_levels: dict[str, set[Any]] | None = None,
+    ) -> None:
         super().__init__(columns)
         self.index = index
         self.n = len(index)
+        self.dropped_levels = dropped_levels or {}
 
     @property
     def floats(self) -> list[str]:

@@ -68,6 +68,13 @@ def require_size(n: int, k: int, cells: int) -> None:
         )
 
 
+def _refuse_offset(values: Any) -> None:
+    raise InputError(
+        "There is no offset(). For counts y over exposures t, write 'I(y / t) ~ x' with "
+        "weights='t'. In a linear model, subtract the offset from the outcome."
+    )
+
+
 class _Shape(NamedTuple):
     """The size of one part of a term."""
 
@@ -82,7 +89,7 @@ class _Materializer(PandasMaterializer):
         # formulaic copies `params` into the spec, which should not hold on to the data.
         self.factors = self.params.pop("factors")
         self.may_be_sparse = self.params.pop("may_be_sparse")
-        self.context = {"as_number": as_number}
+        self.context = {"as_number": as_number, "offset": _refuse_offset}
 
     @PandasMaterializer.override  # type: ignore[prop-decorator]
     @property

@@ -149,7 +149,7 @@ def prepare(
     if frame.n < 2:
         raise InputError(" ".join([f"Only {frame.n} usable rows, which is too few.", *notes]))
     if frame.n < len(data):
-        frame = frame.without_unused_levels()
+        frame = _without_dropped_levels(frame, data, sides)
     elif copy:
         frame = frame.copy()
 
@@ -188,6 +188,22 @@ def yes_or_no(name: str, values: Array) -> Mask:
             f"I({name} > {values.min():g})."
         )
     return values == 1
+
+
+def _without_dropped_levels(frame: Frame, data: Any, sides: Sequence[Side]) -> Frame:
+    """The frame without the levels that only dropped rows had, and with a record of them."""
+    kept = frame.without_unused_levels()
+    dropped = {}
+    for side in sides:
+        for name in side.variables:
+            if isinstance(frame[name], Labels):
+                column = frame[name]
+            elif name in side.factors:  # numbers keep no list of levels, so read them again
+                column = read(data, [name], [name])[0][name]
+            else:
+                continue
+            dropped[name] = set(Labels.of(column).levels) - set(Labels.of(kept[name]).levels)
+    return Frame(kept, kept.index, dropped)
 
 
 def _has_weight(name: str, frame: Frame) -> tuple[Mask, str]:

@@ -20,6 +20,7 @@ from companion.numerics.basis import orthogonalise, require_spare_rows
 from companion.numerics.fixed_effects import FixedEffects
 from companion.numerics.linear import dense, gram
 from companion.regression.absorbed_predictions import predict_with_effects
+from companion.regression.margins import absorbed_margins, with_margins
 from companion.results.effects import View
 from companion.results.index_result import IndexResult
 from companion.results.labels import R, label, terms_of
@@ -140,6 +141,7 @@ def ols(
     absorb
         A column of labels, or a list of them, whose fixed effects are taken out and not
         reported. Rows alone in their level say nothing of the slopes, and are dropped and counted.
+        An interaction, such as ``treated:C(year)``, needs no main effect that is absorbed.
 
     Examples
     --------
@@ -152,10 +154,11 @@ def ols(
     outcome, regressors = parse(formula, data, reserved=(weights, cluster, *absorbed))
     sample = prepare(data, [outcome, regressors], weights, cluster, cov, absorb=absorbed)
     name, Y = sample.outcome(outcome)
-    design, X = build(regressors, sample.frame, sparse=not absorbed)
-
     w = sample.unit_weights
     effects = FixedEffects(sample.absorbed_codes, w) if absorbed else None
+    margins = [] if effects is None else absorbed_margins(regressors, sample.frame, effects)
+    design, X = build(with_margins(regressors, margins), sample.frame, sparse=not absorbed)
+
     # A huge mean would cost digits, so it is taken out of Y and then added to the intercept.
     level = np.average(Y, weights=w) if design.has_intercept or absorbed else 0.0
     fit, e, within = regress(sample, Y - level, X, effects)
@@ -165,7 +168,7 @@ def ols(
         fit = replace(fit, theta=np.append(fit.theta[0] + level, fit.theta[1:]))
     else:
         details["Within R-squared"] = f"{1 - w @ e**2 / (w @ within**2):.3f}"
-    return label_linear(OLSResult, f"OLS for {name}", design, fit, sample, Y, e, details)
+    return label_linear(OLSResult, f"OLS for {name}", design, fit, sample, Y, e, details, margins)
 
 
 def label_linear(
@@ -177,27 +180,31 @@ def label_linear(
     Y: Array,
     e: Array,
     details: dict[str, object],
+    margins: Sequence[object] = (),
     **fields: Any,
 ) -> R:
-    """Label a linear model of Y with residuals e. Absorbed effects take the intercept's place."""
+    """Label a linear model of Y with residuals e.
+
+    Absorbed effects take the place of the intercept, and of any ``margins`` of interactions.
+    """
     w = sample.unit_weights
     level = np.average(Y, weights=w) if design.has_intercept or sample.absorbed else 0.0
     rsquared = float(1 - w @ e**2 / (w @ (Y - level) ** 2))
     details = {"R-squared": f"{rsquared:.3f}", **details}
-    shown = slice(None)
+    hidden = {"1", *map(str, margins)} if sample.absorbed else set()
+    shown = [at for term, its in design.term_columns.items() if term not in hidden for at in its]
     if sample.absorbed:
-        shown = slice(int(design.has_intercept), None)
         details["Absorbed"] = sample.absorbed_levels
     return label(
         kind,
         title,
-        design.names[shown],
+        [design.names[at] for at in shown],
         fit.select(shown),
         sample,
         details=details,
         rsquared=rsquared,
         _indices=Indices([design], fit, sample.frame, sample.weights),
-        _terms=terms_of(design),
+        _terms={term: its for term, its in terms_of(design).items() if term not in hidden},
         _outcome=Y,
         _residuals=e,
         _absorbed=sample.absorbed,

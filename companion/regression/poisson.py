@@ -53,7 +53,8 @@ def poisson(
 
     Only that mean has to be right. The outcome need not be a count, may be zero, and can change
     its units without changing a slope. A regressor that marks out rows which are all zero gets
-    no estimate, and those rows are set aside and counted.
+    no estimate, and those rows are set aside and counted. For counts over different exposures,
+    model the rate and weight by the exposure: ``"I(y / t) ~ x"`` with ``weights="t"``.
 
     Parameters
     ----------

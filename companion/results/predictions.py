@@ -13,7 +13,7 @@ from companion.inference.hypotheses import critical_value
 from companion.inference.leverage import SLIGHT_IN_BULK
 from companion.inputs.columns import read
 from companion.inputs.design import Design
-from companion.inputs.frame import Frame
+from companion.inputs.frame import Frame, Labels
 from companion.inputs.libraries import index_of
 from companion.numerics.indices import index_values, row_gradients
 from companion.numerics.linear import row_blocks, side_by_side
@@ -69,7 +69,15 @@ class Indices:
         factors = {name for design in self.designs for name in design.levels}
         factors |= set(labels) - set(names)
         frame, complete, _ = read(data, [*names, *extra, *labels], factors)
-        return frame, complete
+
+        # The fit's own data may hold levels that it dropped. Any other unseen level is refused.
+        known = np.ones(frame.n, dtype=bool)
+        for design in self.designs:
+            for name, levels in design.dropped_levels.items():
+                known &= ~Labels.of(frame[name]).is_among(levels)
+        if known.all():
+            return frame, complete
+        return frame.take(known), among_gaps(known, complete) == 1
 
     def predict(
         self,

@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 
 import companion as cp
@@ -91,3 +92,34 @@ def test_advice_works(panel):
     assert cp.ols("y ~ size", panel, absorb="year").bse.notna().all()
     with pytest.raises(cp.InputError, match="absorb must be a column's name"):
         cp.ols("y ~ x", panel, absorb=panel["year"])
+
+
+@pytest.mark.parametrize(
+    ("short", "shown"),
+    [
+        ("treated:C(year, contr.treatment(2))", 3),
+        ("C(year):treated + x", 4),
+        ("C(treated):C(late)", 1),
+        ("treated:C(year):x", 4),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:The design matrix is rank-deficient")
+def test_an_interaction_needs_no_main_effect_that_is_absorbed(short, shown):
+    rng = np.random.default_rng(0)
+    unit, year = np.divmod(np.arange(160), 4)
+    data = pd.DataFrame({"unit": unit, "year": year, "treated": unit % 2, "late": year // 2})
+    data = data.assign(x=rng.normal(size=160), y=rng.normal(size=160))
+    fit = cp.ols(f"y ~ {short}", data, absorb=["unit", "year"], cluster="unit")
+    dummies = smf.ols(f"y ~ {short} + C(unit) + C(year)".replace("contr.t", "T"), data).fit()
+    assert fit.bse.notna().sum() == len(fit.params) == shown
+    assert np.allclose(fit.predict(data), dummies.fittedvalues)
+    if "contr" in short:
+        gaps = data.pivot_table("y", "year", "treated").diff(axis=1)[1]
+        assert np.allclose(fit.params, (gaps - gaps[2]).drop(2))
+
+
+def test_a_factor_in_the_index_is_pointed_out():
+    data = pd.DataFrame({"unit": [0, 0, 1, 1, 1], "x": [1, 2, 3, 5, 4], "y": [1, 3, 2, 9, 4]})
+    with pytest.raises(cp.InputError, match=r"pass data.reset_index\(\)"):
+        cp.ols("y ~ x", data.set_index("unit"), absorb="unit")
+    assert cp.ols("y ~ x", data.set_index("unit").reset_index(), absorb="unit").nobs == 5

@@ -41,3 +41,12 @@ def test_negative_outcomes_are_refused_and_the_advice_works(mroz):
     with pytest.raises(cp.InputError, match="negative in 4 rows, such as -9"):
         cp.poisson(FORMULA, coded)
     assert cp.poisson(FORMULA, coded.replace({"hours": {-9: np.nan}})).nobs == 749
+
+
+def test_the_advice_for_an_offset_gives_statsmodels_exposure(mroz):
+    with pytest.raises(cp.InputError, match="write 'I\\(y / t\\) ~ x' with weights='t'"):
+        cp.poisson("kidsge6 ~ educ + offset(np.log(age))", mroz)
+    fit = cp.poisson("I(kidsge6 / age) ~ educ", mroz, weights="age", cov="robust")
+    peer = smf.poisson("kidsge6 ~ educ", mroz, exposure=mroz["age"]).fit(disp=0, cov_type="HC0")
+    assert np.allclose(fit.params, peer.params)
+    assert np.allclose(fit.bse, peer.bse, rtol=1e-3)
