@@ -46,6 +46,18 @@ def discrete(rng: np.random.Generator, n: int, step: float) -> Outcomes:
     return _checks({"x": x, "y": _mean(x) + rng.normal(0, NOISE, n)}, 0.04)
 
 
+def cell_means(rng: np.random.Generator, n: int) -> Outcomes:
+    x = np.linspace(-1, 1, n)
+    y = np.sin(2 * x) + (x >= 0) + rng.normal(0, 0.3, n)
+    return _checks({"x": x, "y": y}, 1, density=False)
+
+
+def few_ages(rng: np.random.Generator, n: int) -> Outcomes:
+    x = rng.integers(-6, 6, n)
+    y = np.sin(x / 4) + (x >= 0) / 2 + rng.normal(size=n)
+    return _checks({"x": x, "y": y}, 0.5, density=False)
+
+
 def heaped(rng: np.random.Generator, n: int) -> Outcomes:
     """The recorded score decides treatment. Its density has a spike at the cutoff."""
     true = _scores(rng, n)
@@ -109,6 +121,8 @@ STUDIES = [
         )
         for step in (0.1, 0.04)
     ),
+    Study("Discontinuity, cell means", "One row at each of 48 values", cell_means, None, 48, 600),
+    Study("Discontinuity, 12 values", "A gentle curve in whole years", few_ages, None, 5000, 600),
     Study(
         "Discontinuity, heaped",
         "40% of the scores are rounded to a tenth, and one heap is at the cutoff",

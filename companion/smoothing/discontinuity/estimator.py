@@ -16,8 +16,8 @@ from companion.errors import IdentificationError, require_choice
 from companion.inference.estimates import Estimates
 from companion.inputs.design import outcome_of
 from companion.inputs.formula import Side, parse
-from companion.inputs.sample import Sample, prepare, yes_or_no
-from companion.smoothing.discontinuity.intervals import NO_JUMP, jackknife, sandwich
+from companion.inputs.sample import Sample, prepare
+from companion.smoothing.discontinuity.intervals import NO_JUMP, jackknife, margins, sandwich
 from companion.smoothing.discontinuity.labels import Jumps, label_discontinuity
 from companion.smoothing.discontinuity.local_fits import local_polynomial, polynomial_jump, sides
 from companion.smoothing.discontinuity.result import DiscontinuityResult
@@ -28,9 +28,16 @@ from companion.smoothing.discontinuity.rows import (
     require_window,
     treatment_side,
 )
-from companion.smoothing.discontinuity.window import QUARTIC, optimal_windows, quartic_window
+from companion.smoothing.discontinuity.window import (
+    QUARTIC,
+    optimal_windows,
+    quartic_window,
+    residual_window,
+)
 
 VARIANCES = {"jackknife": jackknife, "robust": sandwich}
+NOISIER = 1.5  # times the corrected margin of error; with many values of x, quartics' is about 1.1
+BEND_WIDTH = 4  # bias windows, across which a bend too slight to see within one shows clearly
 
 
 def jump_weights(x: Array, w: Array, h: float, b: float) -> tuple[Array, Array]:
@@ -79,7 +86,8 @@ def discontinuity(
 
     The estimate is the gap at the cutoff :math:`c` between two local lines. Its interval is
     robust and bias-corrected, so it is not centred on the estimate. It is widened to hold the
-    interval from local quartics too, in case the bias window is too wide.
+    interval from local quartics too, in case the bias window is too wide, unless they are far
+    noisier and the data show no more bend than a quadratic has.
 
     Parameters
     ----------
@@ -89,9 +97,9 @@ def discontinuity(
         Rows at the cutoff count as above it. The effect is the limit from above less the limit
         from below, so give ``treatment`` too if those below are the treated.
     treatment
-        For a fuzzy design, a column or condition that is 1 for the treated and otherwise 0. The
-        effect is the outcome's jump over the treatment's. Unless the latter is very clear, the
-        interval and p-value are Anderson and Rubin's.
+        For a fuzzy design, a column or condition: 1 for the treated and otherwise 0, or a dose.
+        The effect is the outcome's jump over the treatment's. Unless the latter is very clear,
+        the interval and p-value are Anderson and Rubin's.
     window
         The half-width of the triangular kernel. The default minimises the mean squared error
         of the outcome's jump, as rdrobust does (with ``sharpbw`` in a fuzzy design). Given without
@@ -121,10 +129,7 @@ def discontinuity(
     outcome, running = parse(formula, data, reserved=reserved)
     sample = prepare(data, [outcome, running, *treated], weights, cluster, cov, copy=False)
 
-    columns = [sample.outcome(outcome)]
-    for side in treated:
-        name, D = outcome_of(side, sample.frame)
-        columns.append((name, yes_or_no(name, D).astype(float)))
+    columns = [sample.outcome(outcome), *(outcome_of(side, sample.frame) for side in treated)]
     setting = Setting(running, float(cutoff), window, bias_window, cov, cluster, weights)
     return setting.fit(sample, columns)
 
@@ -147,14 +152,20 @@ class Setting:
         h, b = self._windows(rows)
 
         # Each jump is a weighted sum of outcomes, and its variance follows from the weights.
-        near = rows.within(max(h, b))
+        # A window given alone promises that no row outside it is used.
+        one_window = self.window is not None and self.bias_window is None
+        looks_further = self.cov == "jackknife" and not one_window
+        lines = residual_window(rows, h) if looks_further else h
+        quadratics = residual_window(rows, b) if looks_further else b
+        near = rows.within(max(lines, quadratics))
         conventional, corrected = jump_weights(near.x, near.w, h, b)
+        with_variance = VARIANCES[self.cov]
         jumps = {
-            "conventional": self._jumps(conventional, near, h, degree=1),
-            "corrected": self._jumps(corrected, near, b, degree=2),
+            "conventional": Jumps(with_variance(conventional, near, lines, degree=1), h),
+            "corrected": Jumps(with_variance(corrected, near, quadratics, degree=2), b),
         }
-        quartic = self._quartic_jumps(rows, b)
-        if quartic is not None and np.isfinite([quartic.fit.V, jumps["corrected"].fit.V]).all():
+        quartic = quartic_guard(rows, jumps["corrected"]) if looks_further else None
+        if quartic is not None:
             jumps["quartic"] = quartic
 
         effects = _effects(jumps, rows)
@@ -184,21 +195,32 @@ class Setting:
         rows.require_variation(h)
         return h, b
 
-    def _jumps(self, omega: Array, rows: Rows, h: float, degree: int) -> Jumps:
-        """The jump in each column of Y, with errors from polynomials of that degree within h."""
-        return Jumps(VARIANCES[self.cov](omega, rows, h, degree), h)
 
-    def _quartic_jumps(self, rows: Rows, b: float) -> Jumps | None:
-        """The guard against a bias window that is too wide for the correction to suffice.
+def quartic_guard(rows: Rows, corrected: Jumps) -> Jumps | None:
+    """The jumps of local quartics, whose interval guards against what the correction misses.
 
-        A ``window`` given alone has no wider one, and promises that no row outside it is used.
-        """
-        one_window = self.window is not None and self.bias_window is None
-        h = None if one_window or self.cov == "robust" else quartic_window(rows.x, b)
-        if h is None:
-            return None
-        near = rows.within(h)
-        return self._jumps(polynomial_jump(near.x, near.w, h, QUARTIC), near, h, QUARTIC)
+    With few rows or few values of x they are far noisier than the corrected jumps. They are then
+    used only if the data show more bend than a quadratic has.
+    """
+    h = quartic_window(rows.x, corrected.window)
+    if h is None:
+        return None
+    near = rows.within(h)
+    quartic = jackknife(polynomial_jump(near.x, near.w, h, QUARTIC), near, h, QUARTIC)
+    if not np.isfinite([quartic.V, corrected.fit.V]).all():
+        return None
+    is_precise = margins(quartic)[0] <= NOISIER * margins(corrected.fit)[0]
+    wider = max(BEND_WIDTH * corrected.window, h)
+    return Jumps(quartic, h) if is_precise or _bends(rows, wider) else None
+
+
+def _bends(rows: Rows, h: float) -> bool:
+    """Whether a term in x^3, or then one in x^4, moves a jump significantly in the window h."""
+    near = rows.within(h)
+    omegas = [polynomial_jump(near.x, near.w, h, degree) for degree in (2, 3, QUARTIC)]
+    moves = [jackknife(step, near, h, QUARTIC) for step in np.diff(omegas, axis=0)]
+    rounding = NO_JUMP * np.ptp(near.Y, axis=0)
+    return any(np.any(abs(move.theta) > margins(move) + rounding) for move in moves)
 
 
 def _effects(jumps: dict[str, Jumps], rows: Rows) -> dict[str, Estimates]:
@@ -207,7 +229,7 @@ def _effects(jumps: dict[str, Jumps], rows: Rows) -> dict[str, Estimates]:
     if is_sharp:
         return {kind: found.fit for kind, found in jumps.items()}
     linear = jumps["conventional"].fit
-    if abs(linear.theta[1]) < NO_JUMP:
+    if abs(linear.theta[1]) <= NO_JUMP * np.ptp(rows.Y[:, 1]):
         raise IdentificationError(
             f"The treatment {rows.names[-1]!r} does not jump at the cutoff, so no estimate exists."
         )

@@ -26,7 +26,7 @@ from companion.smoothing.discontinuity.local_fits import (
 )
 from companion.smoothing.discontinuity.rows import Rows
 
-NO_JUMP = 1e-10  # a smaller change in the share treated is zero but for rounding
+NO_JUMP = 1e-10  # of a variable's range: a smaller jump is zero but for rounding
 
 
 def jackknife(omega: Array, rows: Rows, h: float, degree: int) -> Estimates:
@@ -130,6 +130,11 @@ def sandwich(omega: Array, rows: Rows, h: float, degree: int) -> Estimates:
     return Estimates(theta, V, np.inf if rows.cluster is None else int(rows.cluster.max()))
 
 
+def margins(fit: Estimates, alpha: float = 0.05) -> Array:
+    """Each estimate's margin of error, which is half the width of its interval."""
+    return critical_value(alpha, fit.df) * np.sqrt(fit.V.diagonal())
+
+
 @dataclass(frozen=True)
 class EffectTests:
     """Tests of the effect, from each estimator's ``jumps``, in Y and any D, and its ``effects``.
@@ -145,7 +150,7 @@ class EffectTests:
     def first_stage_F(self) -> float:
         """Infinite if the cutoff decides treatment exactly, as it does in a sharp design."""
         corrected = self.jumps[0]
-        if len(corrected.theta) == 1 or corrected.V[1, 1] < NO_JUMP**2:
+        if len(corrected.theta) == 1 or corrected.V[1, 1] < (NO_JUMP * corrected.theta[1]) ** 2:
             return np.inf
         return _least_significant([fit.select([1]) for fit in self.jumps]).statistic
 
@@ -163,8 +168,8 @@ class EffectTests:
         if self.by_anderson_rubin:
             return self.anderson_rubin(alpha).span
         centres = np.array([fit.theta[0] for fit in self.effects])
-        margins = [critical_value(alpha, fit.df) * np.sqrt(fit.V[0, 0]) for fit in self.effects]
-        return np.min(centres - margins), np.max(centres + margins)
+        reach = np.array([margins(fit, alpha)[0] for fit in self.effects])
+        return np.min(centres - reach), np.max(centres + reach)
 
     def anderson_rubin(self, alpha: float) -> ConfidenceSet:
         edges: list[float] = []

@@ -51,10 +51,10 @@ class DiscontinuityResult(Result):
     corrected
         The bias-corrected estimate, with its standard error and the interval around it.
     quartic
-        The estimate from local quartics in a wider window. None with ``cov="robust"``, with a
-        ``window`` but no ``bias_window``, or if a side has too few distinct values or clusters.
+        The estimate from local quartics in a wider window, if the interval is widened to hold
+        theirs. Otherwise None.
     first_stage
-        The jump in the share treated, as a sharp fit in the same windows. None if sharp.
+        The jump in the treatment, as a sharp fit in the same windows. None if sharp.
     """
 
     window: float
@@ -131,7 +131,7 @@ class DiscontinuityResult(Result):
         color
             That of the lines.
         treatment
-            Whether to draw the share treated in a fuzzy design, in place of the outcome.
+            Whether to draw the mean treatment in a fuzzy design, in place of the outcome.
         """
         import matplotlib.pyplot as plt
 

@@ -20,6 +20,7 @@ from companion.smoothing.discontinuity.local_fits import (
     sides,
     stata_factor,
 )
+from companion.smoothing.discontinuity.rows import Rows
 
 NORMAL_REFERENCE = 2.576  # Silverman's constant for the half-width of a triangular kernel
 NORMAL_IQR = 1.349  # the interquartile range of the standard normal
@@ -33,6 +34,9 @@ PILOT_VALUES = 9  # distinct values of x on each side, as in rdrobust, whose pil
 # In the coverage study, wider windows than these leave too much bias.
 QUARTIC_WIDTH = 2
 COARSE = 3
+
+# In a window of m rows a side, the nearest has a leverage of up to 12 / m in a quadratic.
+FEWEST_ROWS = 25
 
 
 @dataclass(frozen=True)
@@ -96,6 +100,21 @@ def quartic_window(x: Array, b: float) -> float | None:
         return None
     J = min(int(np.searchsorted(own, b)) for own in distances)
     return max(QUARTIC_WIDTH * b * J / (J + COARSE), _holding(QUARTIC + 1, distances))
+
+
+def residual_window(rows: Rows, h: float) -> float:
+    """The window for errors of prediction: h, or twice that if it holds few rows on a side.
+
+    Predicting the nearest of a few rows is an extrapolation, whose error is mostly not the row's.
+    Rows that share both their cluster and their x are left out together, and count as one.
+    """
+    near = rows.within(h)
+    counts = [len(near.x[side]) for side in sides(near.x)]
+    if near.cluster is not None:
+        clusters = [np.count_nonzero(np.bincount(near.cluster[side])) for side in sides(near.x)]
+        values = [len(own) for own in _distances(near.x)]
+        counts = list(np.maximum(clusters, values))
+    return h if min(counts) >= FEWEST_ROWS else 2 * h
 
 
 def density_window(x: Array) -> float:

@@ -121,6 +121,37 @@ def test_anderson_rubin_is_a_sharp_test_on_the_adjusted_outcome():
     )
 
 
+@pytest.mark.parametrize("unit", [1e-12, 12, 1e12])
+def test_a_dose_gives_the_ratio_of_two_sharp_jumps_in_any_units(unit):
+    data = draw().assign(dose=lambda d: d["d"] + d["w"])
+    fit = cp.discontinuity("y ~ x", data, treatment="dose")
+    y, dose = (cp.discontinuity(f"{v} ~ x", data, window=fit.window).params for v in ("y", "dose"))
+    assert_allclose(fit.params, y / dose)
+    scaled = cp.discontinuity("y ~ x", data.assign(dose=unit * data["dose"]), treatment="dose")
+    assert_allclose(unit * scaled.conf_int(), fit.conf_int())
+
+
+@pytest.mark.parametrize(
+    ("values", "copies", "most"), [(24, 1, 2.5), (5, 500, 1.3), (10, 250, 1.3)]
+)
+def test_few_values_on_a_line_get_an_interval_of_useful_width(values, copies, most):
+    rng = np.random.default_rng(0)
+    x = np.arange(-values, values).repeat(copies) + 0.5
+    fits = [
+        cp.discontinuity("y ~ x", pd.DataFrame({"x": x, "y": rng.normal(x / 20)}))
+        for _ in range(60)
+    ]
+    ideal = 2 * 1.96 * np.std([fit.corrected.params for fit in fits])
+    assert np.median([np.ptp(fit.conf_int().to_numpy()) for fit in fits]) < most * ideal
+
+
+def test_few_values_that_bend_keep_the_quartics():
+    rng = np.random.default_rng(0)
+    x = np.arange(-10, 10).repeat(250) / 10 + 0.05
+    fit = cp.discontinuity("y ~ x", pd.DataFrame({"x": x, "y": rng.normal(10 * x**3)}))
+    assert fit.quartic.bse.item() > 2 * fit.bse.item()
+
+
 def test_no_first_stage_gives_a_warning_and_an_unbounded_interval():
     with pytest.warns(cp.InferenceWarning, match="first stage is weak"):
         fit = cp.discontinuity("y ~ x", draw(jump=0), treatment="d")
@@ -205,7 +236,6 @@ def test_the_plotted_lines_end_the_estimate_apart():
         ("y ~ x", {"cutoff": -1}, "No row has 'x' below the cutoff", {"cutoff": 0}),
         ("y ~ x", {"window": 1e-4}, "A window of 0.0001 holds", {"window": None}),
         ("y ~ x", {"bias_window": 1e-4}, "A bias_window of 0.0001", {"bias_window": 1}),
-        ("y ~ x", {"treatment": "k"}, r"'k' must be 0 or 1.*I\(k > 0\)", {"treatment": "I(k > 0)"}),
         ("y ~ x", {"treatment": "I(x > 0.9)"}, "is 0 in every row within", None),
         ("y ~ x", {"treatment": "d + k"}, "one column or condition", None),
         ("y ~ x", {"treatment": [0, 1]}, "treatment must be a column", None),
