@@ -55,6 +55,16 @@ def real_covariates(rng: np.random.Generator, n: int) -> Outcomes:
     return _checks(data, ["inc", "pira"], weights="w")
 
 
+def judges(rng: np.random.Generator, n: int, spread: float, cluster: str | None) -> Outcomes:
+    """Effects differ by defendant, symmetrically, so that the estimand is zero."""
+    judge = np.arange(n) % 30
+    u = rng.random(n)
+    d = 1.0 * (u < np.linspace(0.5 - spread, 0.5 + spread, 30)[judge])
+    y = (2 * d + 1) * (u - 0.5) + rng.normal(size=n) / 2
+    data = pd.DataFrame({"judge": judge, "d": d, "y": y, "town": rng.integers(25, size=n)})
+    return {"effect": covers(cp.iv("y ~ d", data, instruments="C(judge)", cluster=cluster), "d", 0)}
+
+
 ERRORS = "heteroskedastic errors with correlation 0.8"
 STUDIES = [
     *(
@@ -91,6 +101,22 @@ STUDIES = [
             500,
         )
         for count in CLUSTER_COUNTS
+    ),
+    *(
+        Study(
+            f"IV, judges, {name}",
+            f"Dummies for 30 judges, who treat {0.5 - spread:.0%} to {0.5 + spread:.0%} of cases. "
+            "Effects are unequal",
+            partial(judges, spread=spread, cluster=cluster),
+            None,
+            6000,
+            300,
+        )
+        for name, spread, cluster in [
+            ("unclustered", 0.35, None),
+            ("clustered by judge", 0.35, "judge"),
+            ("weak, in 25 clusters", 0.05, "town"),
+        ]
     ),
     Study(
         "IV, real covariates",

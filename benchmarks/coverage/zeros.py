@@ -45,8 +45,17 @@ def real_covariates(rng: np.random.Generator, n: int) -> Outcomes:
     return _checks((income - 40) / 40, u, e, {"w": rng.choice([1.0, 10.0], n)}, weights="w")
 
 
+def small_group(rng: np.random.Generator, n: int) -> Outcomes:
+    """The group is like everyone else, but is often all zero."""
+    y = (rng.random(n) < 0.1) * rng.exponential(size=n)
+    data = pd.DataFrame({"y": y, "x": rng.normal(size=n), "g": np.arange(n) < 20})
+    effects = cp.two_part("y ~ x", data, "x + g").marginal_effects()
+    return {"two-part effect": covers(effects, "g", 0)}
+
+
 STUDIES = [
     Study("Zeros", "Lognormal amounts; a third to a half are zero", independent, 200, 1000, 500),
+    Study("Zeros, a small group", "Twenty rows, where 90% are zero", small_group, None, 1000, 500),
     *(
         Study(
             f"Zeros, {count} clusters",
