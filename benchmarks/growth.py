@@ -14,7 +14,7 @@ from threadpoolctl import threadpool_limits
 
 import companion as cp
 from benchmarks.speed import Row, Sample, highdim, parametric, practice, smoothing
-from benchmarks.speed.report import PAGE, duration, hardware
+from benchmarks.speed.report import PAGE, duration
 from benchmarks.speed.samples import confounded, curve, limited, panel
 from benchmarks.store import FOLDER, load, markdown, replace_section, save
 
@@ -107,7 +107,7 @@ def main() -> None:
             save(RESULTS, grown.key, sizes, order=keys)
             stored = load(RESULTS).groupby("key", sort=False)
             table = markdown(pd.DataFrame([line(str(key), rows) for key, rows in stored]))
-            replace_section(PAGE, "growth", f"Measured on {hardware()}.\n\n{table}")
+            replace_section(PAGE, "growth", table)
 
 
 if __name__ == "__main__":

@@ -63,9 +63,9 @@ def test_answers_are_compared_in_any_order_and_missing_ones_never_agree():
 @pytest.mark.parametrize(
     ("status", "seconds", "speed_up", "verdict"),
     [
-        ("ok", 3, "3x", "met"),
-        ("ok", 1.5, "1.5x", "**short** of 2x R"),
-        ("timed out", 4, "over 4x", "met"),
+        ("ok", 3, "3x", "2x, met"),
+        ("ok", 1.5, "1.5x", "2x, **missed**"),
+        ("timed out", 4, "over 4x", "2x, met"),
         ("disagrees", 3, "", "**no peer agrees**"),
     ],
 )

@@ -13,7 +13,7 @@ import pandas as pd
 from benchmarks.speed import Call, Row, Sample, highdim, parametric, practice, smoothing
 from benchmarks.speed.install import install
 from benchmarks.speed.programs import PROGRAMS, Answer, Failure
-from benchmarks.speed.report import RESULTS, line, record_versions, write_page
+from benchmarks.speed.report import RESULTS, line, outcome, record_versions, write_page
 from benchmarks.store import save
 
 ROWS = [*parametric.ROWS, *smoothing.ROWS, *highdim.ROWS, *practice.ROWS]
@@ -102,14 +102,14 @@ def main() -> None:
                     continue
                 lines = measure(row, data, peers=not options.alone)
                 print(" | ".join(line(row.key, lines).values()), flush=True)
-                for failed in lines.dropna(subset="message").itertuples():
-                    print(f"    {failed.software}: {failed.message}")
+                for _, program in lines.fillna({"message": ""}).iterrows():
+                    print(f"    {program['software']}: {outcome(program)} {program['message']}")
                 if stores:
                     save(RESULTS, row.key, lines, order=keys)
                     write_page()
         finally:
-            for program in PROGRAMS.values():
-                program.stop()
+            for running in PROGRAMS.values():
+                running.stop()
 
 
 if __name__ == "__main__":

@@ -23,33 +23,30 @@ def duration(seconds: float) -> str:
 
 
 def line(key: str, lines: pd.DataFrame) -> dict[str, str]:
-    """One row of the table, from companion's line and those of its peers."""
-    ours, peers = lines.iloc[0], lines.iloc[1:].sort_values("seconds")
-    timed = peers[peers["status"].isin(["ok", "timed out"])]
-    ratios = timed["seconds"] / ours["seconds"]
-    short = timed[ratios < timed["target"]]
-    speed_up = ""
-    if ours["status"] != "ok":
-        verdict = "**failed**"
-    elif timed.empty:
-        verdict = "no peer" if peers.empty else "**no peer agrees**"
-    else:
-        bound = "over " if timed["status"].iloc[0] == "timed out" else ""
-        speed_up = f"{bound}{float(f'{ratios.iloc[0]:.2g}'):g}x"
-        wanted = ", ".join(f"{peer.target:.2g}x {peer.software}" for peer in short.itertuples())
-        verdict = f"**short** of {wanted}" if wanted else "met"
+    """One row of the table: companion against the peer over which its target is hardest to meet."""
     job, sample = key.split(" / ")
-    return {
-        "Job": job,
-        "Sample": sample,
-        "companion": _outcome(ours),
-        "Peers": ", ".join(f"{peer['software']} {_outcome(peer)}" for _, peer in peers.iterrows()),
-        "Speed-up": speed_up,
-        "Target": verdict,
+    ours = lines.iloc[0]
+    peers = lines.iloc[1:]
+    timed = peers[peers["status"].isin(["ok", "timed out"])]
+    row = {"Job": job, "Sample": sample, "companion": outcome(ours)}
+    if ours["status"] != "ok":
+        return row | {"Peer": "", "Speed-up": "", "Target": "**failed**"}
+    if timed.empty:
+        verdict = "no peer" if peers.empty else "**no peer agrees**"
+        return row | {"Peer": "", "Speed-up": "", "Target": verdict}
+
+    peer = timed.iloc[np.argmin(timed["seconds"] / timed["target"])]
+    ratio = peer["seconds"] / ours["seconds"]
+    bound = "over " if peer["status"] == "timed out" else ""
+    verdict = "met" if ratio >= peer["target"] else "**missed**"
+    return row | {
+        "Peer": f"{peer['software']} {outcome(peer)}",
+        "Speed-up": f"{bound}{float(f'{ratio:.2g}'):g}x",
+        "Target": f"{peer['target']:.2g}x, {verdict}",
     }
 
 
-def _outcome(measured: pd.Series) -> str:
+def outcome(measured: pd.Series) -> str:
     if measured["status"] == "failed":
         return "failed"
     time = duration(measured["seconds"])
@@ -62,11 +59,8 @@ def _outcome(measured: pd.Series) -> str:
 def write_page() -> None:
     groups = load(RESULTS).groupby("key", sort=False)
     table = pd.DataFrame([line(str(key), lines) for key, lines in groups])
-    met, alone = (table["Target"].eq(verdict).sum() for verdict in ("met", "no peer"))
-    summary = (
-        f"Of {len(table)} rows, {met} meet their target, {len(table) - met - alone} do not, "
-        f"and {alone} have no peer to compare with."
-    )
+    met = table["Target"].str.endswith(", met").sum()
+    summary = f"Of {len(table)} rows, {met} meet their target."
     replace_section(PAGE, "speed", f"{summary}\n\n{markdown(table)}")
 
 
@@ -95,7 +89,7 @@ def record_versions() -> None:
         _first_line(RSCRIPT, "-e", r),
         _first_line("gretlcli", "--version"),
     ]
-    replace_section(PAGE, "versions", "\n".join(f"- {item}" for item in items if item))
+    replace_section(PAGE, "versions", " ".join(f"{item}." for item in items if item))
 
 
 def _first_line(*command: str | Path) -> str:

@@ -42,7 +42,7 @@ def derivatives(theta: Array, A: Matrix, side: Array, w: Array) -> Quadratic:
     r = -z
     curvature = np.ones_like(z)
 
-    censored = np.flatnonzero(side)
+    censored = np.flatnonzero(side != 0)
     depth = side[censored] * z[censored]  # how many sigmas the latent mean lies beyond the limit
     log_cdf, mills = normal.log_cdf_and_mills(depth)
     value[censored] = log_cdf
@@ -79,7 +79,7 @@ def fit_tobit(y: Array, X: Matrix, side: Array, w: Array) -> tuple[Array, float,
 def tobit_terms(y: Array, side: Array, mu: Array, log_sigma: Array) -> Terms:
     """The same likelihood by row, in mu and log sigma, for robust errors and a modelled scale."""
     terms = latent.log_density(y, mu, log_sigma)
-    censored = np.flatnonzero(side)
+    censored = np.flatnonzero(side != 0)
     # A censored row's density is replaced by the probability of the tail beyond its limit.
     low = np.where(side[censored] > 0, y[censored], -np.inf)
     high = np.where(side[censored] < 0, y[censored], np.inf)

@@ -107,13 +107,14 @@ def two_part(
     # Part two is how large Y is when it is positive.
     basis = orthogonalise(X[positive])
     require_spare_rows(len(positive), basis.rank)
-    beta, _ = fit_poisson(Y[positive], basis.Q, w[positive])
+    beta, hessian = fit_poisson(Y[positive], basis.Q, w[positive])
 
     # Each part has its own parameters, but rows and clusters tie their errors together.
     whether = IndexLikelihood(probit_terms, [first.S], [first.basis.Q], w[uncertain])
     how_much = IndexLikelihood(poisson_terms, [Y[positive]], [basis.Q], w[positive])
     equations = [_equation(whether, first.gamma, uncertain), _equation(how_much, beta, positive)]
-    bread = block_diag(_bread(whether, first.gamma), _bread(how_much, beta))
+    probit_hessian = first.hessian * w[uncertain].mean()  # it was fitted with weights of mean one
+    bread = np.linalg.inv(-block_diag(probit_hessian, hessian))
     fit = robust(sample, np.append(first.gamma, beta), bread, equations)
 
     # Label.
@@ -125,12 +126,6 @@ def _equation(part: IndexLikelihood, theta: Array, rows: Codes) -> Equation:
     """One part's first-order conditions, and the rows of the sample that enter them."""
     slopes, curvatures = part.slopes_and_curvatures(theta)
     return Equation(part.blocks[0], slopes[0], curvatures[0], rows)
-
-
-def _bread(part: IndexLikelihood, theta: Array) -> Array:
-    """The inverse of minus one part's Hessian."""
-    _, _, hessian = part(theta)
-    return np.linalg.inv(-hessian)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)

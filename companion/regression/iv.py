@@ -42,7 +42,8 @@ def two_stage_least_squares(
     3.0
     """
     exogenous = side_by_side([W, Z])
-    D_hat = D - _residuals(D, exogenous, w)
+    first_stage, _, _ = least_squares(D, exogenous, w)
+    D_hat = exogenous @ first_stage
 
     # A weak instrument leaves D_hat nearly collinear with W, so solve in uncorrelated columns.
     basis = orthogonalise(side_by_side([W, D_hat]))
@@ -126,7 +127,7 @@ def iv(
     second = orthogonalise(side_by_side([W_basis.Q, D_hat]))
     _require_relevance(names, second)
     fit = _second_stage(sample, beta, e, second, effects).unscaled(W_basis)
-    form = reduced_form(sample, [Y, *D.T], W_basis.Q, Z, effects)
+    form = reduced_form(sample, np.column_stack([Y, D]), W_basis.Q, Z, effects)
     overidentification = _overidentification(sample, e, D_hat, Z, effects)
 
     # Label. The fit has the controls first, so its coefficients go back to the design's order.
@@ -150,7 +151,9 @@ def _second_stage(
 ) -> Estimates:
     """Least squares' errors for the regression on fitted values, with the model's residuals."""
     b = np.linalg.solve(basis.T, beta)
-    return least_squares_errors(sample, basis.Q, [b], [e], effects).transformed(basis.T, beta)
+    bread = np.linalg.inv(gram(basis.Q, sample.unit_weights, basis.Q))
+    fit = least_squares_errors(sample, basis.Q, bread, [b], [e], effects)
+    return fit.transformed(basis.T, beta)
 
 
 def _overidentification(
@@ -174,16 +177,10 @@ def _overidentification(
 
 def _beyond_controls(Z: Array, W: Basis, w: Array) -> Array:
     """Uncorrelated columns for what the instruments add to the controls."""
-    left = _residuals(Z, W.Q, w)
+    _, left, _ = least_squares(Z, W.Q, w)
     size = np.linalg.norm(Z - Z.mean(axis=0), axis=0) + RANK_TOLERANCE * np.linalg.norm(Z, axis=0)
     adds_something = np.linalg.norm(left, axis=0) > RANK_TOLERANCE * size  # more than rounding
     return orthogonalise(left * adds_something).Q
-
-
-def _residuals(A: Array, X: Matrix, w: Array) -> Array:
-    """What least squares on X leaves of each column of A."""
-    fits = [least_squares(column, X, w) for column in A.T]
-    return np.column_stack([residuals for _, residuals, _ in fits])
 
 
 def _joined(first: Side, controls: Side) -> Side:

@@ -30,10 +30,13 @@ EXACT = 1e-10  # residuals this small beside the outcome are rounding error
 
 
 def least_squares(Y: Array, X: Matrix, w: Array) -> tuple[Array, Array, Array]:
-    """Weighted least squares. Returns beta, the residuals and the bread (X'WX)^(-1)."""
+    """Weighted least squares. Returns beta, the residuals and the bread (X'WX)^(-1).
+
+    If Y has several columns, so have beta and the residuals.
+    """
     bread = np.linalg.inv(gram(X, w, X))
-    beta = bread @ ((w * Y) @ X)
-    beta = beta + bread @ ((w * (Y - X @ beta)) @ X)  # a second pass removes rounding error
+    beta = bread @ gram(Y, w, X).T
+    beta = beta + bread @ gram(Y - X @ beta, w, X).T  # a second pass removes rounding error
     return beta, Y - X @ beta, bread
 
 
@@ -64,8 +67,8 @@ def regress(
             raise IdentificationError(
                 f"The fixed effects leave no variation in {what}. Absorb fewer factors."
             )
-    b, e, _ = least_squares(Y, basis.Q, sample.unit_weights)
-    fit = least_squares_errors(sample, basis.Q, [b], [e], effects, partialled)
+    b, e, bread = least_squares(Y, basis.Q, sample.unit_weights)
+    fit = least_squares_errors(sample, basis.Q, bread, [b], [e], effects, partialled)
     if np.linalg.norm(e) <= EXACT * np.linalg.norm(Y):
         sample.notes.append("The fit is exact, so there are no standard errors.")
         fit = fit.with_covariance(np.full_like(fit.V, np.nan))
@@ -75,6 +78,7 @@ def regress(
 def least_squares_errors(
     sample: Sample,
     Q: Matrix,
+    bread: Array,
     coefficients: Sequence[Array],
     residuals: Sequence[Array],
     effects: FixedEffects | None = None,
@@ -85,7 +89,6 @@ def least_squares_errors(
     k = Q.shape[1] + partialled + (0 if effects is None else effects.count)
     require_spare_rows(sample.n, k)
     theta = np.concatenate(coefficients)
-    bread = np.linalg.inv(gram(Q, w, Q))
 
     if sample.cov == "classical":
         E = np.column_stack(residuals)

@@ -106,20 +106,18 @@ class ReducedForm:
 
 
 def reduced_form(
-    sample: Sample, outcomes: list[Array], W: Matrix, Z: Array, effects: FixedEffects | None
+    sample: Sample, outcomes: Array, W: Matrix, Z: Array, effects: FixedEffects | None
 ) -> ReducedForm:
     """Regress Y and each D on the controls and instruments, and keep the instruments' slopes."""
     w = sample.unit_weights
     L = Z.shape[1]
-    q = L - (len(outcomes) - 2)  # each further effect uses up one of the L restrictions in a test
+    q = L - (outcomes.shape[1] - 2)  # each further effect uses up one of a test's restrictions
     exogenous = side_by_side([W, Z])
-    coefficients, residuals, _ = zip(
-        *(least_squares(v, exogenous, w) for v in outcomes), strict=True
-    )
-    every = least_squares_errors(sample, exogenous, coefficients, residuals, effects)
+    slopes, E, bread = least_squares(outcomes, exogenous, w)
+    every = least_squares_errors(sample, exogenous, bread, list(slopes.T), list(E.T), effects)
 
     # Each regression has a row of positions in ``every``, and the L instruments come last in it.
-    positions = np.arange(len(every.theta)).reshape(len(outcomes), -1)[:, -L:]
+    positions = np.arange(len(every.theta)).reshape(outcomes.shape[1], -1)[:, -L:]
     on_Z = every.select(positions.ravel())
     first_stage = every.select(positions[1])
     if q > 1 and sample.cluster is not None and first_stage.unseen(np.eye(L)).any():
@@ -129,8 +127,7 @@ def reduced_form(
         )
         return reduced_form(replace(sample, cluster=None), outcomes, W, Z, effects)
 
-    E = np.column_stack(residuals)
-    Pi = on_Z.theta.reshape(-1, L).T
+    Pi = slopes[-L:]
     reference = replace(reference_for(first_stage), q=q)
     form = ReducedForm(Pi, on_Z.V, gram(Z, w, Z), gram(E, w, E), reference)
     if L > 1 and min(reference.df, sample.units - L) < L:  # too little is left to invert V
