@@ -11,6 +11,7 @@ import pandas as pd
 from companion import errors
 from companion.arrays import Array, Codes, Mask
 from companion.censoring.clad_identification import Evidence, require_identified, weigh_evidence
+from companion.censoring.clad_pooling import Pooling
 from companion.censoring.clad_result import CladResult
 from companion.censoring.limits import Limit, Limits
 from companion.censoring.powell import Problem, StandardForm, Vertex, descend, without_nudges
@@ -249,20 +250,17 @@ def _bootstrap_moves(
     """Each draw less the estimate, in standard form, and whether the draws often land on ties."""
     form = minimum.form
     unit = np.arange(len(form.order)) if cluster is None else cluster[form.order]
-    refit = partial(_refit, form, form.problem.untied(rng), minimum.vertex.b)
+    refit = partial(_refit, form, Pooling(form.problem.untied(rng), minimum.vertex.b))
     found = resample(refit, unit, draws, **options)
     moves = np.array([b - minimum.vertex.b for b, _ in found])
     share_tied = np.mean([is_tied for _, is_tied in found])
     return moves, bool(share_tied > 1 - LEVEL)  # too many for an interval to leave out
 
 
-def _refit(form: StandardForm, untied: Problem, start: Array, counts: Codes) -> tuple[Array, bool]:
+def _refit(form: StandardForm, pooling: Pooling, counts: Codes) -> tuple[Array, bool]:
     """One resample's estimate, and whether it fits more rows exactly than it has coefficients."""
-    w = form.resampled_weights(counts)
-    drawn = np.flatnonzero(w)
-    end = descend(replace(untied, w=w).take(drawn), start)
-    basis = drawn[end.exact_rows]  # numbered among all the rows, not only those drawn
-    b = without_nudges(form.problem, end._replace(basis=basis)).b
+    end = pooling.descend_reweighted(form.resampled_weights(counts))  # powell's, only quicker
+    b = without_nudges(form.problem, end).b
     return b, form.count_exact_fits(b) > len(b)
 
 

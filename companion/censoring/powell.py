@@ -68,6 +68,12 @@ class Problem:
         """The slope while the fit is between y and the right limit. Past a limit it is zero."""
         return (1 - self.tau) * self.w * (self.y < self.right)
 
+    def slopes_at(self, fit: Array) -> Array:
+        """The slope of each row's loss at its fitted value."""
+        below = (self.left < fit) & (fit < self.y)
+        above = (self.y <= fit) & (fit < self.right)
+        return self.slope_below * below + self.slope_above * above
+
     @cached_property
     def kinks(self) -> Kinks:
         """A trough at each row's outcome, and a shoulder at each limit that it is not on."""
@@ -91,6 +97,10 @@ class Vertex(NamedTuple):
     def exact_rows(self) -> Codes:
         return self.basis[self.basis != EMPTY]
 
+    def among(self, rows: Codes) -> "Vertex":
+        """A vertex of ``problem.take(rows)``, with its basis numbered as in ``problem``."""
+        return self._replace(basis=np.where(self.basis == EMPTY, EMPTY, rows[self.basis]))
+
 
 class Step(NamedTuple):
     length: float
@@ -112,6 +122,12 @@ def descend(problem: Problem, start: Array, cross_ridges: bool = False) -> Verte
             break
         vertex = lower
     return vertex
+
+
+def descend_reweighted(problem: Problem, start: Array, w: Array) -> Vertex:
+    """The same walk when the rows have the weights w, as in a resample. Many of them are zero."""
+    drawn = np.flatnonzero(w)
+    return descend(replace(problem, w=w).take(drawn), start).among(drawn)
 
 
 def _lower_neighbour(problem: Problem, vertex: Vertex, cross_ridges: bool) -> Vertex | None:
@@ -137,9 +153,7 @@ def _lower_neighbour(problem: Problem, vertex: Vertex, cross_ridges: bool) -> Ve
 
 def _slopes_along_edges(problem: Problem, vertex: Vertex, fit: Array) -> Array:
     """The criterion's slope on leaving the vertex by each edge, forwards and then backwards."""
-    below = problem.slope_below * (fit > problem.left)
-    above = problem.slope_above * (fit < problem.right)
-    row_slopes = np.where(fit < problem.y, below, above)
+    row_slopes = problem.slopes_at(fit)
     row_slopes[vertex.exact_rows] = 0
     other_rows = row_slopes @ problem.X @ vertex.edges
 
