@@ -84,6 +84,15 @@ def rounded(rng: np.random.Generator, n: int) -> Outcomes:
     return _intervals(_fit("y ~ dummy", pd.DataFrame({"y": y, "dummy": dummy})), dummy=0)
 
 
+def small_groups(rng: np.random.Generator, n: int) -> Outcomes:
+    group = np.arange(n) // 12
+    level = 0.5 * rng.normal(size=n // 12)[group]
+    x = 0.5 * level + rng.normal(size=n)
+    y = np.maximum(0.5 + level + x + rng.normal(size=n), 0)
+    data = pd.DataFrame({"y": y, "x": x, "group": group})
+    return {"slope": covers(_fit("y ~ x + C(group)", data, cluster="group"), "x", 1)}
+
+
 def real_covariates(rng: np.random.Generator, n: int) -> Outcomes:
     data = households(rng, n)
     e = rng.standard_t(3, n) * np.sqrt(data["inc"] / 40)
@@ -105,6 +114,7 @@ DESIGNS: list[tuple[str, str, Any, int | None, int]] = [
     ("CLAD, survey weights", "Weights of 1 and 10", survey, None, 400),
     ("CLAD, counts", "Poisson counts whose median is 3, and almost 4", counts, None, 400),
     ("CLAD, rounded outcome", "Two groups' medians both round to 20", rounded, None, 400),
+    ("CLAD, 30 clusters of 12", "Each has a dummy of its own", small_groups, None, 360),
     ("CLAD, real covariates", "401(k) households, with $t_3$ errors", real_covariates, None, 400),
 ]
 STUDIES = [

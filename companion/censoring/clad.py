@@ -1,33 +1,23 @@
 """Censored least absolute deviations, and censored quantile regression generally (Chapter 3)."""
 
 from dataclasses import replace
-from functools import partial
-from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from companion import errors
-from companion.arrays import Array, Codes, Mask
+from companion.arrays import Array, Mask
+from companion.censoring.clad_errors import with_errors
 from companion.censoring.clad_identification import Evidence, require_identified, weigh_evidence
-from companion.censoring.clad_pooling import Pooling
 from companion.censoring.clad_result import CladResult
 from companion.censoring.limits import Limit, Limits
 from companion.censoring.powell import Problem, StandardForm, Vertex, descend, without_nudges
-from companion.inference.covariance import design_leverage
 from companion.inference.estimates import Estimates
 from companion.inputs.design import build
 from companion.inputs.formula import parse
 from companion.inputs.sample import prepare
 from companion.numerics import parallel
-from companion.numerics.bootstrap import (
-    LEVEL,
-    half_width,
-    resample,
-    trimmed_covariance,
-    widened_covariance,
-)
 from companion.results.labels import label, terms_of
 from companion.results.predictions import Indices
 from companion.results.tables import number
@@ -146,10 +136,11 @@ def clad(
         criterion (one, if there are no limits). Past 20,000 rows they run on 20,000, and the
         best continues on all.
     cov
-        ``"bootstrap"`` gives each estimate Satterthwaite's degrees of freedom, and widens the
-        errors if the outcome is tied at the fitted quantile, as counts are. ``"robust"`` is the
-        same bootstrap with neither. Both allow for heteroskedasticity. There is no jackknife,
-        because it fails for a quantile.
+        ``"bootstrap"`` gives each estimate Satterthwaite's degrees of freedom. It widens the
+        errors if the outcome is tied at the fitted quantile, as counts are, and adds an
+        allowance for bias if the coefficients are many, as with a dummy for each small group.
+        ``"robust"`` is the same bootstrap with none of these. Both allow for heteroskedasticity.
+        There is no leave-one-out jackknife, because it fails for a quantile.
     cluster, weights
         Columns of clusters, and of sampling weights.
     seed, n_jobs, progress
@@ -177,9 +168,9 @@ def clad(
 
     # Estimate, and see what the rows fitted between the limits determine.
     rng = parallel.generator(seed, SEARCH_STREAM)
-    minimum = censored_quantile(problem, rng, starts)
-    objective = criterion(minimum.beta, problem)
-    evidence = weigh_evidence(X, minimum.form, minimum.vertex)
+    beta, reached, form, vertex = censored_quantile(problem, rng, starts)
+    objective = criterion(beta, problem)
+    evidence = weigh_evidence(X, form, vertex)
 
     def evidence_at(tau: float) -> Evidence:
         """A refusal or warning names another quantile only after trying it."""
@@ -191,22 +182,17 @@ def clad(
 
     # Compute errors.
     k = len(design.names)
-    fit = Estimates(minimum.beta, np.full((k, k), np.nan), sample.df(), null=evidence.null)
+    fit = Estimates(beta, np.full((k, k), np.nan), sample.df(), null=evidence.null)
     cov_type = "none"
     if bootstrap:
         options = {"seed": seed, "n_jobs": n_jobs, "progress": progress}
-        moves, tied = _bootstrap_moves(minimum, sample.cluster, rng, bootstrap, options)
-        V = _covariance(moves, minimum, sample.notes, widen=tied and cov == "bootstrap")
-        inside = sample.subset(evidence.inside)  # degrees of freedom come from these rows
-        fit = replace(fit.with_covariance(V), leverage=design_leverage(inside, X[evidence.inside]))
-        if cov == "bootstrap":
-            fit = replace(fit, df=inside.units - 1, satterthwaite=True)
-        fit = _without_stuck(fit, moves, minimum.form, design.names, sample.notes)
+        fit = with_errors(
+            fit, form, vertex, evidence, X, design.names, sample, rng, bootstrap, **options
+        )
         resampled = "" if cluster is None else f" of {sample.units:,} clusters"
         cov_type = f"bootstrap{resampled} ({bootstrap:,} draws)"
 
     # Label.
-    reached = minimum.reached
     return label(
         CladResult,
         f"CLAD for {name}" + ("" if quantile == 0.5 else f" at quantile {quantile:g}"),
@@ -226,7 +212,7 @@ def clad(
         _indices=Indices([design], fit, sample.frame, sample.weights),
         _terms=terms_of(design),
         _limits=limits,
-        _redundant=minimum.form.null,
+        _redundant=form.null,
     )
 
 
@@ -238,62 +224,3 @@ def _check_options(quantile: float, draws: int, starts: int | None, cov: str, n_
     if starts is not None:
         errors.require_count("starts", starts, 1, MAX_DRAWS)
     parallel.require_jobs(n_jobs)
-
-
-def _bootstrap_moves(
-    minimum: Minimum,
-    cluster: Codes | None,
-    rng: np.random.Generator,
-    draws: int,
-    options: dict[str, Any],
-) -> tuple[Array, bool]:
-    """Each draw less the estimate, in standard form, and whether the draws often land on ties."""
-    form = minimum.form
-    unit = np.arange(len(form.order)) if cluster is None else cluster[form.order]
-    refit = partial(_refit, form, Pooling(form.problem.untied(rng), minimum.vertex.b))
-    found = resample(refit, unit, draws, **options)
-    moves = np.array([b - minimum.vertex.b for b, _ in found])
-    share_tied = np.mean([is_tied for _, is_tied in found])
-    return moves, bool(share_tied > 1 - LEVEL)  # too many for an interval to leave out
-
-
-def _refit(form: StandardForm, pooling: Pooling, counts: Codes) -> tuple[Array, bool]:
-    """One resample's estimate, and whether it fits more rows exactly than it has coefficients."""
-    end = pooling.descend_reweighted(form.resampled_weights(counts))  # powell's, only quicker
-    b = without_nudges(form.problem, end).b
-    return b, form.count_exact_fits(b) > len(b)
-
-
-def _covariance(moves: Array, minimum: Minimum, notes: errors.Notes, widen: bool) -> Array:
-    """The covariance of beta."""
-    form = minimum.form
-    if widen:
-        # The slopes and the basis's fitted values do not depend on any regressor's origin.
-        slopes = form.jacobian[1:] if form.has_intercept else form.jacobian
-        fitted_values = form.problem.X[minimum.vertex.exact_rows]
-        V = widened_covariance(moves, np.vstack([slopes, fitted_values]))
-        notes.append(
-            "The outcome is tied at the fitted quantile, so the fit moves in jumps. Standard "
-            "errors are wide enough for each interval to hold 95% of the draws."
-        )
-    else:
-        V, wild = trimmed_covariance(moves)
-        if wild:
-            notes.append(f"Standard errors leave out {wild} of {len(moves):,} draws as wild.")
-    return form.jacobian @ V @ form.jacobian.T
-
-
-def _without_stuck(
-    fit: Estimates, moves: Array, form: StandardForm, names: tuple[str, ...], notes: errors.Notes
-) -> Estimates:
-    """Withhold the standard error of any coefficient that ties hold fast in 95% of the draws."""
-    stuck = half_width(moves @ form.jacobian.T) < form.resolution
-    each = np.eye(len(names))
-    stuck = stuck & ~fit.unidentified(each) & ~fit.unseen(each)  # those have reasons of their own
-    if stuck.any():
-        notes.warn(
-            f"No standard error is given for {errors.listing(compress(names, stuck))}: so many "
-            "outcomes are tied at the fitted quantile that resampling does not move the "
-            "estimate. The bootstrap fails there."
-        )
-    return fit.with_covariance(np.where(stuck | stuck[:, None], np.nan, fit.V))

@@ -13,7 +13,9 @@ from companion.numerics.basis import exact_product, orthogonalise
 
 ROWS_PER_COEFFICIENT = 10  # fewer uncensored fits are what noise gives when no quantile is inside
 THIN = 0.1  # a smaller share of uncensored fits is worth a warning
-CROWDED = 2  # k^2 over the uncensored fits: past this, simulated slopes are off by half an error
+# The slopes' bias, in standard errors, grows like the root of k^2 over the uncensored fits.
+SLIGHTLY_CROWDED = 1  # there simulated slopes are off by a third of an error,
+CROWDED = 2  # and there by half
 QUANTILES_TRIED = 4  # for advice. Each costs a whole search
 
 
@@ -38,9 +40,13 @@ class Evidence(NamedTuple):
         return self.is_thin and self.n_inside < ROWS_PER_COEFFICIENT * self.rank
 
     @property
-    def is_crowded(self) -> bool:
-        """Whether each of many coefficients has so few rows that it can pick which are censored."""
-        return self.n_inside < len(self.inside) and self.rank**2 > CROWDED * self.n_inside
+    def crowding(self) -> float:
+        """A coefficient with few rows can pick which of them are censored, if any are."""
+        return 0.0 if self.inside.all() else self.rank**2 / max(self.n_inside, 1)
+
+    @property
+    def may_be_biased(self) -> bool:
+        return self.crowding > SLIGHTLY_CROWDED
 
     @property
     def is_refused(self) -> bool:
@@ -84,12 +90,11 @@ def require_identified(
     notes: Notes,
 ) -> None:
     """Refuse a minimum that determines nothing, and warn of one that is thin or partly loose."""
-    if evidence.is_crowded and not evidence.is_refused:
+    if evidence.crowding > CROWDED and not evidence.is_refused:
         notes.warn(
             f"{evidence.rank:,} coefficients are many for {evidence.n_inside:,} fitted values "
-            "between the limits. The slopes then tend to be too far from zero, and intervals "
-            "cover less than they should (the incidental parameter problem). Merge small levels "
-            "of a factor, or use fewer terms."
+            "between the limits. The slopes then tend to be too far from zero (the incidental "
+            "parameter problem). Merge small levels of a factor, or use fewer terms."
         )
     if not any(evidence.faults):
         return

@@ -1,4 +1,4 @@
-"""The pairs and cluster bootstrap, and two ways to turn its draws into a covariance (Chapter 3)."""
+"""The pairs and cluster bootstrap, its covariances, and the bias that parts show (Chapter 3)."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -12,9 +12,12 @@ from companion.numerics.parallel import replicate
 Draw = TypeVar("Draw")
 
 LEVEL = 0.95  # of the usual interval, so the draws beyond this share may be treated as strays
+CRITICAL = special.ndtri((1 + LEVEL) / 2)
 # A draw is wild if its squared Mahalanobis distance is twice what one normal draw in 10,000 has.
 WILD_CHANCE = 1e-4
 WILD_MARGIN = 2
+PARTS = 4  # halves differ so little from the whole that its own noise can hide their extra bias
+SPLITS = 10  # enough that their noise adds only a few percent to a standard error
 
 
 def resample(
@@ -31,6 +34,23 @@ def resample(
         return estimate(counts[unit])
 
     return replicate(draw, draws, label="bootstrap", **parallel)
+
+
+def split_sample_bias(move: Callable[[Codes], Array], n: int, rng: np.random.Generator) -> Array:
+    """A generous estimate of the bias that comes of having few rows for each coefficient.
+
+    ``move(counts)`` is a resample's estimate less the sample's. The moves of parts that make up
+    the sample cancel, but for their extra bias. At its slowest the bias falls as the root of the
+    rows, like the error in a small group's own level, so a quarter has twice as much.
+    """
+    moves = []
+    for _ in range(SPLITS):
+        part = rng.permutation(n) % PARTS
+        moves += [move(1 * (part == j)) for j in range(PARTS)]
+    # A part that barely identifies a coefficient is drawn in, or it alone would set the mean.
+    lengths = np.linalg.norm(moves, axis=1)
+    shrinkage = np.minimum(lengths, np.median(lengths)) / np.where(lengths > 0, lengths, 1)
+    return shrinkage @ moves / len(moves) / (np.sqrt(PARTS) - 1)
 
 
 def trimmed_covariance(draws: Array) -> tuple[Array, int]:
@@ -60,7 +80,7 @@ def widened_covariance(moves: Array, C: Array) -> Array:
     """
     V = moves.T @ moves / len(moves)
     combined = moves @ C.T
-    normal_half_width = special.ndtri((1 + LEVEL) / 2) * np.sqrt(np.mean(combined**2, axis=0))
+    normal_half_width = CRITICAL * np.sqrt(np.mean(combined**2, axis=0))
     moved = normal_half_width > 0
     ratios = half_width(combined)[moved] / normal_half_width[moved]
     return V * ratios.max(initial=1) ** 2

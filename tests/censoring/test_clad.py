@@ -106,6 +106,33 @@ def test_many_small_levels_are_flagged_and_merging_them_helps():
     assert cp.clad("y ~ x + C(job // 6)", data, bootstrap=0).notes == ()
 
 
+def test_intervals_allow_for_the_bias_of_many_small_levels():
+    """The allowance is the part of the error that ``cov="robust"`` lacks."""
+    biases = []
+    allowances = []
+    for seed in range(12):
+        x, e = np.random.default_rng(seed).normal(size=(2, 240))
+        data = pd.DataFrame({"x": x, "y": np.maximum(0.5 + x + e, 0), "job": np.arange(240) % 24})
+        with pytest.warns(cp.InferenceWarning):
+            fit, plain = (
+                cp.clad("y ~ x + C(job)", data, bootstrap=5, starts=1, cov=cov)
+                for cov in ("bootstrap", "robust")
+            )
+        assert "allowance for bias" in " ".join(fit.notes)
+        biases.append(fit.params["x"] - 1)
+        allowances.append(np.sqrt(fit.bse["x"] ** 2 - plain.bse["x"] ** 2))
+    assert np.mean(biases) > 0.05
+    assert 0.5 < np.mean(allowances) / np.mean(biases) < 3
+
+
+def test_errors_do_not_depend_on_the_origin_of_a_cubic_in_years():
+    data = normal_rows(400).assign(t=np.arange(400) % 12)
+    formula = "y ~ x + t + I(t**2) + I(t**3)"
+    small = cp.clad(formula, data, bootstrap=30)
+    large = cp.clad(formula, data.assign(t=data["t"] + 2005), bootstrap=30)
+    assert_allclose(large.predict(se=True)["se"], small.predict(se=True)["se"], rtol=0.02)
+
+
 def test_redundant_columns_are_marked_and_change_nothing_else():
     data = normal_rows(300).assign(south=lambda d: 1.0 * (d["state"] > 2))
     with pytest.warns(cp.InferenceWarning, match="No estimate is given for .*'south'"):
@@ -229,6 +256,17 @@ def test_a_median_of_counts_on_a_knife_edge_has_an_interval_that_reaches_the_nex
         plain = cp.clad("y ~ d", data, left=None, bootstrap=200, cov="robust")
     assert fit.params["d"] == pytest.approx(1)
     assert fit.conf_int().loc["d", "lower"] <= 0 < plain.conf_int().loc["d", "lower"]
+
+
+def test_a_median_that_jumps_in_few_draws_has_an_interval_that_reaches_the_jump():
+    """In the treated group 40 of 101 are at or below 3, so one draw in 60 has that median."""
+    untreated = np.repeat([1, 2, 3, 4, 5], [10, 10, 60, 10, 11])
+    treated = np.repeat([1, 2, 3, 4, 5], [10, 10, 20, 51, 10])
+    data = pd.DataFrame({"y": np.r_[untreated, treated], "d": np.repeat([0, 1], 101)})
+    with pytest.warns(cp.InferenceWarning, match="for 'Intercept':.*tied"):
+        fit = cp.clad("y ~ d", data, left=None)
+    assert fit.params["d"] == pytest.approx(1)
+    assert -0.2 < fit.conf_int().loc["d", "lower"] <= 0
 
 
 def test_few_rows_or_clusters_behind_a_dummy_give_it_few_degrees_of_freedom():
