@@ -4,6 +4,7 @@ from itertools import compress
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from companion.arrays import Array, Codes, Mask
 from companion.errors import IdentificationError, Notes, listing
@@ -30,11 +31,13 @@ def form_cells(by: Side, frame: Frame) -> tuple[Codes, list[str]]:
         columns |= dict(zip(design.names[first:], map(Labels.of, X.T[first:]), strict=True))
 
     cell = np.zeros(frame.n, dtype=np.intp)
+    if not columns:
+        return cell, ["all"]
     for column in columns.values():
         cell = codes_of(cell * len(column.levels) + column.codes)
     examples = np.unique(cell, return_index=True)[1]
     labels = [
-        ", ".join(f"{name}={x.levels[x.codes[row]]}" for name, x in columns.items()) or "all"
+        ", ".join(f"{name}={x.levels[x.codes[row]]}" for name, x in columns.items())
         for row in examples
     ]
     return cell, labels
@@ -62,8 +65,9 @@ def with_both_arms(cell: Codes, labels: list[str], D: Mask, notes: Notes) -> Mas
 def balanced_weights(cell: Codes, D: Mask, w: Array) -> Array:
     """Divide by the probability of the row's own arm, so that each arm stands for its cell."""
     group = 2 * cell + D
-    probability = np.bincount(group, w)[group] / np.bincount(cell, w)[cell]
-    return w / w.sum() / probability
+    totals = np.bincount(group, w).reshape(-1, 2)
+    probability = totals / totals.sum(axis=1, keepdims=True)
+    return w / w.sum() / probability.take(group)
 
 
 def effective_sizes(cell: Codes, D: Mask, w: Array) -> Array:
@@ -76,8 +80,10 @@ def pool_thin_cells(
     cell: Codes, labels: list[str], D: Mask, S: Mask, sample: Sample
 ) -> tuple[Codes, list[str]]:
     """Make one cell of all that are too thin to trim. Balanced weights keep its arms comparable."""
+    if len(labels) == 1:
+        return cell, labels
     thin = _are_thin(cell, D, S, sample)
-    if len(labels) == 1 or not thin.any():
+    if not thin.any():
         return cell, labels
     if not thin.all() and _are_thin(thin[cell].astype(np.intp), D, S, sample)[1]:
         smallest = np.argmin(np.where(thin, np.inf, np.bincount(cell)))
@@ -103,4 +109,4 @@ def _are_thin(cell: Codes, D: Mask, S: Mask, sample: Sample) -> Mask:
 
 def _cluster_counts(group: Codes, cluster: Codes) -> Codes:
     G = cluster.max() + 1
-    return np.bincount(np.unique(group * G + cluster) // G)
+    return np.bincount(pd.unique(group * G + cluster) // G)

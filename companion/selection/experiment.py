@@ -36,10 +36,28 @@ class Experiment:
     labels: list[str]
 
     @cached_property
-    def members(self) -> list[Codes]:
+    def arm(self) -> Codes:
+        """Each row's place in a table that has a line for each cell, and columns D = 0 and 1."""
+        return 2 * self.cell + self.D
+
+    @cached_property
+    def members(self) -> list[Codes | slice]:
         """The rows of each cell."""
+        if len(self.labels) == 1:
+            return [slice(None)]
         ends = np.bincount(self.cell).cumsum()
-        return np.split(np.argsort(self.cell, kind="stable"), ends[:-1])
+        return [*np.split(np.argsort(self.cell, kind="stable"), ends[:-1])]
+
+    @cached_property
+    def ranked(self) -> list[list[tuple[Array, Array]]]:
+        """For each arm of each cell, the outcomes seen, in order, and their shares of the arm."""
+        cells = []
+        for rows, share in zip(self.members, self.shares, strict=True):
+            Y, D, S, w = self.Y[rows], self.D[rows], self.S[rows], self.w[rows]
+            seen = [np.flatnonzero(S & ~D), np.flatnonzero(S & D)]
+            orders = [arm[np.argsort(Y[arm])] for arm in seen]
+            cells.append([(Y[order], w[order] / share) for order in orders])
+        return cells
 
     @cached_property
     def shares(self) -> Array:
@@ -59,7 +77,7 @@ class Experiment:
 
     def means(self, values: Array | Mask) -> Array:
         """A row for each cell, with the mean among its controls and that among its treated."""
-        totals = np.bincount(2 * self.cell + self.D, self.w * values)
+        totals = np.bincount(self.arm, self.w * values)
         return totals.reshape(-1, 2) / self.shares[:, None]
 
 
@@ -85,16 +103,18 @@ def read_experiment(
     treatment, D = _treatment(sample, treatment_side)
     cell, labels = form_cells(by_side, sample.frame)
     kept = with_both_arms(cell, labels, D, sample.notes)
-    sample = sample if kept.all() else sample.subset(kept)
-    D = D[kept]
-    present, cell = np.unique(cell[kept], return_inverse=True)
+    if not kept.all():
+        sample = sample.subset(kept)
+        D = D[kept]
+        present, cell = np.unique(cell[kept], return_inverse=True)
+        labels = [labels[x] for x in present]
 
     if selected is None:
         S = read(data, outcome_side.variables, rows=np.flatnonzero(sample.used))[1]
     else:
         S = yes_or_no(*_single_column(sample, selected_side, "selected"))
     for arm, rows in (("treated", D), ("control", ~D)):
-        if not S[rows].any():
+        if not np.any(S & rows):
             raise IdentificationError(
                 f"None of the {rows.sum():,} {arm} rows of {treatment!r} is selected, so nobody "
                 "is known to be selected in both arms."
@@ -102,7 +122,7 @@ def read_experiment(
     outcome, Y = _outcome(data, outcome_side, sample, S)
 
     w = balanced_weights(cell, D, sample.unit_weights)
-    cell, labels = pool_thin_cells(cell, [labels[x] for x in present], D, S, sample)
+    cell, labels = pool_thin_cells(cell, labels, D, S, sample)
     trial = Experiment(sample, outcome, treatment, Y, D, S, w, cell, labels)
     if not trial.rates.min(axis=1).any():
         raise IdentificationError("No cell of by has selected rows in both arms. Use fewer cells.")

@@ -12,23 +12,25 @@ from companion.selection.lee_errors import bounds_with_errors
 from companion.selection.lee_result import LeeBoundsResult
 
 
-def trimmed_mean(y: Array, w: Array, q: float) -> float:
-    """The mean of the lowest share q of y. The row at the cut counts for the part that fits."""
-    order = np.argsort(y)
-    share = w[order] / w.sum()
+def trimmed_mean(y: Array, share: Array, q: float) -> float:
+    """The mean of the first share q of y. The row at the cut counts for the part that fits."""
     below = share.cumsum() - share
     kept = np.clip(q - below, 0, share)
-    return float(kept @ y[order] / q)
+    return float(kept @ y / q)
 
 
 def trimming_bounds(Y: Array, D: Mask, S: Mask, w: Array) -> tuple[float, float]:
     """The lowest and highest mean effect of D on Y among those selected in either arm."""
-    s1 = np.average(S[D], weights=w[D])
-    s0 = np.average(S[~D], weights=w[~D])
+    s1 = np.average(S, weights=w * D)
+    s0 = np.average(S, weights=w * ~D)
     always = min(s1, s0)
 
     def extreme_means(seen: Mask, q: float) -> tuple[float, float]:
-        return trimmed_mean(Y[seen], w[seen], q), -trimmed_mean(-Y[seen], w[seen], q)
+        rows = np.flatnonzero(seen)
+        rows = rows[np.argsort(Y[rows])]
+        y = Y[rows]
+        share = w[rows] / w[rows].sum()
+        return trimmed_mean(y, share, q), trimmed_mean(y[::-1], share[::-1], q)
 
     # The arm that is selected less often has q = 1, and is not trimmed.
     low1, high1 = extreme_means(S & D, always / s1)

@@ -32,8 +32,15 @@ from companion.selection.experiment import ROUNDING, Experiment
 SKEWNESS_SHIFT = (2 * 1.645**2 + 1) / 6
 
 
+class Factors(NamedTuple):
+    """What multiplies each row's residual, and its cell's, in the error of a bound."""
+
+    within: Array
+    between: Array
+
+
 class Bound(NamedTuple):
-    """A lower bound, an allowance for its bias and skewness, and each unit's part of its error."""
+    """A bound, an allowance for its bias and skewness, and each unit's part of its error."""
 
     value: float
     allowance: float
@@ -50,17 +57,20 @@ def bounds_with_errors(trial: Experiment) -> tuple[Estimates, tuple[Estimates, .
     ``cov="robust"`` the bounds as estimated are the only candidate.
     """
     df = _degrees_of_freedom(trial)
-    within, between = _inflations(trial)
+    factors = _factors(trial)
+    noise = _noise(trial)
     found = []
     candidates = []
     for raises in _directions(trial):
-        lower = _lower_bound(trial, trial.Y, raises, within, between)
-        negated = _lower_bound(trial, -trial.Y, raises, within, between)  # minus the upper bound
-        influence = np.column_stack([lower.influence, -negated.influence])
-        V = np.full((2, 2), np.nan) if df is None else influence.T @ influence
-        fit = Estimates(np.array([lower.value, -negated.value]), V, df or np.inf)
+        lower = _bound(trial, raises, 1, factors, noise)
+        upper = _bound(trial, raises, -1, factors, noise)
+        influence = np.array([lower.influence, upper.influence])
+        V = np.full((2, 2), np.nan) if df is None else influence @ influence.T
+        fit = Estimates(np.array([lower.value, upper.value]), V, df or np.inf)
         found.append(fit)
-        candidates.append(replace(fit, theta=fit.theta - [lower.allowance, -negated.allowance]))
+        candidates.append(
+            replace(fit, theta=fit.theta + np.array([-lower.allowance, upper.allowance]))
+        )
         if trial.sample.cov == "robust":
             return fit, (fit,)
     return found[0], tuple(candidates)
@@ -79,72 +89,78 @@ def _directions(trial: Experiment) -> list[Mask]:
     return [seen, *(other for other in others if not np.array_equal(other, seen))]
 
 
-def _lower_bound(trial: Experiment, Y: Array, raises: Mask, within: Array, between: Array) -> Bound:
-    """The lower bound if the treatment ``raises`` selection in some cells and lowers it in others.
+def _bound(trial: Experiment, raises: Mask, side: int, factors: Factors, noise: Array) -> Bound:
+    """A bound, if the treatment ``raises`` selection in some cells and lowers it in the others.
 
-    ``within`` and ``between`` inflate each row's residual and its cell's, for their leverage.
+    ``side`` is 1 for the lower bound and -1 for the upper. Tables have a line for each cell and
+    a column for each arm.
     """
-    cell = trial.cell
-    sign = np.where(raises[cell], 1, -1)
-    y = sign * Y
-    trimmed = trial.S & (raises[cell] == trial.D)
-    whole = trial.S & ~trimmed
-    always = np.where(raises, trial.rates[:, 0], trial.rates[:, 1])
-
-    c, bias = _cuts(trial, y, trimmed, always)
+    is_trimmed = np.column_stack([~raises, raises])
+    sign = np.where(raises, 1, -1)
+    keeps_low = side * sign  # 1 where the top of the trimmed arm is cut off, and -1 the bottom
+    always = trial.rates[~is_trimmed]
+    c, bias = _cuts(trial, raises, keeps_low, always, noise)
 
     # Each row's term in the two means at the top of this module.
-    terms = sign * (trimmed * np.minimum(y - c[cell], 0) + whole * (y - c[cell]))
-    contrast = np.where(trial.D, trial.w, -trial.w)
+    floor = np.where(is_trimmed & (keeps_low < 0)[:, None], 0, -np.inf)
+    ceiling = np.where(is_trimmed & (keeps_low > 0)[:, None], 0, np.inf)
+    arm = trial.arm
+    terms = trial.S * np.clip(trial.Y - c.take(trial.cell), floor.take(arm), ceiling.take(arm))
+    term_means = trial.means(terms)
     total = trial.shares @ always
-    value = contrast @ terms / total
+    value = trial.shares @ (term_means[:, 1] - term_means[:, 0]) / total
 
     # The bound is a ratio. Its error is that of numerator - bound * denominator, over the latter.
-    R = terms + sign * whole * value
-    means = trial.means(R)
-    residual = R - means[cell, trial.D.astype(int)]
-    cell_residual = (means[:, 1] - means[:, 0])[cell]
-    sample = trial.sample
-    share = sample.unit_weights / sample.n
-    by_row = (contrast * residual * within + share * cell_residual * between) / total
-    influence = cluster_sums(by_row, sample.cluster)
-    shift = float(trial.shares @ bias / total) + _skewness_shift(by_row, influence)
-    return Bound(value, shift, influence)
+    by_denominator = value * sign[:, None] * ~is_trimmed  # for each selected row
+    R = terms + trial.S * by_denominator.take(arm)
+    means = term_means + trial.rates * by_denominator
+    residual = R - means.take(arm)
+    cell_residual = (means[:, 1] - means[:, 0]).take(trial.cell)
+    by_row = (factors.within * residual + factors.between * cell_residual) / total
+    influence = cluster_sums(by_row, trial.sample.cluster)
+    allowance = trial.shares @ bias / total + _skewness_shift(by_row, influence, side)
+    return Bound(float(value), float(allowance), influence)
 
 
-def _skewness_shift(by_row: Array, influence: Array) -> float:
-    """A sample that misses a long left tail has both a high estimate and a small standard error."""
-    third_moment = np.sum(by_row**3)
+def _skewness_shift(by_row: Array, influence: Array, side: int) -> float:
+    """A sample that misses a long tail on this side has both a tight bound and a small error."""
+    third_moment = side * (by_row**2 @ by_row)
     if third_moment >= 0:
         return 0.0
     variance = max(by_row @ by_row, influence @ influence)
     return float(-SKEWNESS_SHIFT * third_moment / variance)
 
 
-def _cuts(trial: Experiment, y: Array, trimmed: Mask, always: Array) -> tuple[Array, Array]:
-    """Each cell's cut c in the arm that is ``trimmed``, and the bias of the sum below it."""
-    # The standard error of the difference between two estimates of the always-selected share.
+def _noise(trial: Experiment) -> Array:
+    """For each cell, the standard error of the gap between the arms, for a variance of one."""
     sizes = effective_sizes(trial.cell, trial.D, trial.w)
-    noise = np.sqrt(always * abs(1 - always) * np.sum(1 / sizes, axis=1))
+    return np.sqrt(np.sum(1 / sizes, axis=1))
+
+
+def _cuts(
+    trial: Experiment, raises: Mask, keeps_low: Array, always: Array, noise: Array
+) -> tuple[Array, Array]:
+    """Each cell's cut c in the arm that is trimmed, and the bias of the sum that is kept."""
+    error_in_share = noise * np.sqrt(always * abs(1 - always))
     c = np.zeros(len(always))
     bias = np.zeros(len(always))
-    for x, members in enumerate(trial.members):
-        rows = members[trimmed[members]]
-        if len(rows):
-            c[x], bias[x] = _cut(y[rows], trial.w[rows] / trial.shares[x], always[x], noise[x])
+    for x, arms in enumerate(trial.ranked):
+        y, mass = arms[int(raises[x])]
+        if len(y):
+            way = keeps_low[x]
+            cut, bias[x] = _cut(way * y[::way], mass[::way], always[x], error_in_share[x])
+            c[x] = way * cut
     return c, bias
 
 
 def _cut(y: Array, mass: Array, always: float, noise: float) -> tuple[float, float]:
-    """The quantile below which lies the mass ``always``, and the bias of the sum below it.
+    """The quantile of a sorted y below which lies the mass ``always``, and the bias of that sum.
 
-    That sum is convex in the mass, so noise raises it on average (Jensen's inequality). The
+    The sum is convex in the mass, so noise raises it on average (Jensen's inequality). The
     bias is of the order of one over the cell's size, and does not average out over many cells.
     """
-    order = np.argsort(y)
-    y = y[order]
-    masses = np.append(0, mass[order].cumsum())
-    sums = np.append(0, np.cumsum(mass[order] * (y - y[0])))
+    masses = np.append(0, mass.cumsum())
+    sums = np.append(0, np.cumsum(mass * (y - y[0])))
 
     # Where the cut falls between two rows, take the middle, as for a median.
     neighbours = np.searchsorted(masses[1:-1], [always - ROUNDING, always + ROUNDING])
@@ -153,13 +169,20 @@ def _cut(y: Array, mass: Array, always: float, noise: float) -> tuple[float, flo
     return float(y[neighbours].mean()), (below + above) / 2 - at
 
 
+def _factors(trial: Experiment) -> Factors:
+    within, between = _inflations(trial)
+    contrast = trial.w * (2 * trial.D - 1)
+    share = trial.sample.unit_weights / trial.sample.n
+    return Factors(contrast * within, share * between)
+
+
 def _inflations(trial: Experiment) -> tuple[Array, Array]:
     """Leaving a unit out moves a mean by its residual over 1 - h, where h is its share of it."""
     sample = trial.sample
     if sample.cov == "robust":
         factor = np.full(sample.n, np.sqrt(sample.units / (sample.units - 1)))
         return factor, factor
-    in_arm = _leverage(sample, 2 * trial.cell + trial.D, trial.w)
+    in_arm = _leverage(sample, trial.arm, trial.w)
     in_cell = _leverage(sample, trial.cell, sample.unit_weights)
     overall = _leverage(sample, np.zeros_like(trial.cell), sample.unit_weights)
     reweighting = (1 - in_cell) * inflation(overall)  # of the cell that has lost the unit
@@ -181,7 +204,7 @@ def _degrees_of_freedom(trial: Experiment) -> float | None:
     sample = trial.sample
     unit = np.arange(sample.n) if sample.cluster is None else sample.cluster
     for arm, rows in (("treated", trial.D), ("control", ~trial.D)):
-        if np.ptp(unit[rows & trial.S]) == 0:
+        if np.ptp(unit.compress(rows & trial.S)) == 0:
             sample.notes.warn(
                 f"No standard error is given: the selected {arm} rows are a single row or cluster, "
                 "whose noise robust errors cannot measure."
@@ -191,5 +214,6 @@ def _degrees_of_freedom(trial: Experiment) -> float | None:
         return sample.df()
     arm_totals = np.bincount(trial.D, sample.unit_weights)[trial.D.astype(int)]
     selected = replace(sample, weights=trial.w * arm_totals).subset(trial.S)
-    arms = np.column_stack([~trial.D, trial.D])[trial.S].astype(float)
+    D = trial.D.compress(trial.S)
+    arms = np.array([~D, D], dtype=float).T
     return float(design_leverage(selected, arms).satterthwaite(np.array([[-1.0, 1.0]]))[0])
