@@ -11,6 +11,7 @@ from companion.inference.hypotheses import chi2
 from companion.inputs.design import build
 from companion.inputs.sample import Sample
 from companion.numerics import normal
+from companion.numerics.linear import gram, side_by_side
 from companion.regression.probit import ProbitFit, fit_unseparated
 from companion.selection.data import SelectionData
 from companion.selection.exclusion import excluded_effects, warn_if_weak, zero_test
@@ -163,6 +164,7 @@ def _at_fixed_rho(
     estimates = likelihood.estimates_given_rho(sample, point.theta)
     sample.notes.append(f"rho is fixed at {rho:g}, and the standard errors take that as known.")
     mills = normal.mills(arrays.index(gamma)[arrays.seen])
+    W = side_by_side([arrays.X, mills[:, None]])
     return Fit(
         estimates,
         sigma=estimates.theta[-2],
@@ -170,7 +172,7 @@ def _at_fixed_rho(
         llf=point.llf * sample.mean_weight,
         selection_test=None,
         excluded=excluded_effects(arrays, estimates) if excludes else None,
-        mills_rsquared=mills_rsquared(mills, arrays.X, arrays.w_seen),
+        mills_rsquared=mills_rsquared(mills, gram(W, arrays.w_seen, W), arrays.w_seen),
     )
 
 

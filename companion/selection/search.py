@@ -35,6 +35,10 @@ ROUGH_PER_SLOPE = 0.2
 # So the grid is abandoned once it is this far out, falling, and this much lower still.
 FAR_OUT = 0.99
 HOPELESS = 20
+# Nearer in it can recover more: in simulations with skewed, mixed and wild errors, up to 0.015 for
+# each selected row from rho = 0.9 on, and ten times that from 0.5.
+WELL_OUT = 0.9
+HOPELESS_PER_ROW = 0.1
 
 
 class Point(NamedTuple):
@@ -161,9 +165,17 @@ def _along_grid(likelihood: Likelihood, origin: Point) -> list[Point]:
             path.append(point)
             shortfall = max(other.llf for other in path) - point.llf
             is_falling = sign * point.slope < 0
-            if abs(point.rho) > FAR_OUT and is_falling and shortfall > HOPELESS + len(point.theta):
+            if is_falling and shortfall > _recoverable(point, likelihood.n_seen):
                 break
     return sorted(path, key=lambda point: point.a)
+
+
+def _recoverable(point: Point, n_seen: float) -> float:
+    """The most that a falling profile might regain further out than ``point``."""
+    if abs(point.rho) < WELL_OUT:
+        return np.inf
+    per_row = HOPELESS_PER_ROW if abs(point.rho) < FAR_OUT else 0
+    return HOPELESS + len(point.theta) + per_row * n_seen
 
 
 def _hidden_turn(left: Point, right: Point) -> float | None:
@@ -193,8 +205,10 @@ def _climb(likelihood: Likelihood, left: Point, right: Point) -> Peak:
         return Peak(edge.theta, edge.llf, None)
 
     is_narrow = right.a - left.a < NARROW
+    share = left.slope / (left.slope - right.slope)  # of the way across, where the slope is zero
+    start = left.theta + share * (right.theta - left.theta)
     with suppress(NoMaximum):
-        peak = Peak(*newton(likelihood, higher.theta, steps=CLIMBING_STEPS))
+        peak = Peak(*newton(likelihood, start, steps=CLIMBING_STEPS))
         if is_narrow or left.a <= peak.theta[-1] <= right.a:
             return peak if abs(peak.rho) < BOUNDARY else peak._replace(hessian=None)
     if is_narrow:  # no peak after all, only a rough slope on the way to the boundary

@@ -12,7 +12,6 @@ from companion.errors import IdentificationError
 from companion.inference.jackknife import Equation
 from companion.numerics import normal
 from companion.numerics.linear import gram, side_by_side
-from companion.regression.ols import least_squares
 from companion.regression.probit import probit_terms
 from companion.selection.data import SelectionData
 
@@ -33,15 +32,18 @@ class SecondStep(NamedTuple):
 def second_step(y: Array, X: Matrix, c: Array, w: Array) -> SecondStep:
     """Regress y on X and the Mills ratio lambda(c), where c = Z'gamma, in the selected rows."""
     mills = normal.mills(c)
-    rsquared = mills_rsquared(mills, X, w)
+    W = side_by_side([X, mills[:, None]])
+    A = gram(W, w, W)
+    rsquared = mills_rsquared(mills, A, w)
     if rsquared == 1:
         raise IdentificationError(
             "The Mills ratio is constant or a combination of the outcome's regressors, so its "
             "coefficient cannot be told apart. Add a variable to the selection equation alone, "
             "or assume a correlation with rho=."
         )
-    W = side_by_side([X, mills[:, None]])
-    b, eta, A_inverse = least_squares(y, W, w)
+    A_inverse = np.linalg.inv(A)
+    b = np.linalg.solve(A, (w * y) @ W)
+    eta = y - W @ b
 
     # Among the selected, the error's variance is sigma^2 + sigma_21^2 lambda'(c).
     sigma_21 = b[-1]
@@ -95,11 +97,14 @@ def stacked_equations(
     return H_inverse, equations
 
 
-def mills_rsquared(mills: Array, X: Matrix, w: Array) -> float:
-    """The R-squared of the Mills ratio on X. At one, the second step cannot be run."""
-    _, residuals, _ = least_squares(mills, X, w)
-    unexplained = w @ residuals**2
+def mills_rsquared(mills: Array, A: Array, w: Array) -> float:
+    """The R-squared of the Mills ratio on X, from the cross-products A of X and then the ratio.
+
+    At one, the second step cannot be run.
+    """
+    with_X = A[-1, :-1]
+    unexplained = A[-1, -1] - with_X @ np.linalg.solve(A[:-1, :-1], with_X)
     total = w @ (mills - np.average(mills, weights=w)) ** 2
-    if min(unexplained, total) <= COLLINEAR * (w @ mills**2):
+    if min(unexplained, total) <= COLLINEAR * A[-1, -1]:
         return 1.0
     return max(float(1 - unexplained / total), 0.0)
