@@ -4,6 +4,7 @@ Each local slope is a weighted sum of the outcomes, so their mean is one too: su
 error has two parts, the noise sum_i a_i e_i, and the sampling error of a mean of true slopes.
 """
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -14,12 +15,14 @@ from companion.errors import IdentificationError
 from companion.inference.estimates import Estimates
 from companion.results.result import Result
 from companion.smoothing.bands import satterthwaite
-from companion.smoothing.binned.band_sums import BLOCK, coefficient_weights, points_and_nearest
+from companion.smoothing.binned.band_terms import BLOCK, points_and_nearest
 from companion.smoothing.binned.local_fits import fits_at_rows
-from companion.smoothing.polynomials import distances
+from companion.smoothing.polynomials import coefficient_weights
 from companion.smoothing.regression_bands import SLOPE_DEGREE, Regression, estimate_noise
 
 MOST_PLACES = 1_000  # evenly spaced rows, which stand in for them all when there are more
+ROWS_A_TERM = 2  # of a local cubic, that each window must hold
+REACH = 2  # bandwidths, within which a row counts as held
 
 
 class AverageSlopes(NamedTuple):
@@ -38,15 +41,16 @@ def average_slopes(fit: Regression) -> AverageSlopes:
     inside = np.all((rows.low <= X) & (rows.high >= X), axis=1)
     places, shares = _places(np.flatnonzero(inside), rows.rows.w[inside])
 
-    points, nearest = points_and_nearest(rows, fit.band_h, fit.kernel)
+    H = _reaching_neighbours(fit, X[places])
+    points, nearest = points_and_nearest(rows, H.min(axis=0), fit.kernel)
     total = np.zeros((rows.d, len(points.w)))
     slopes = np.empty((len(places), rows.d))
     size = 1 + BLOCK // len(points.w)
     for block in np.array_split(np.arange(len(places)), 1 + len(places) // size):
-        u = distances(points.X[:, None], X[places[block]], fit.band_h)
-        b, q = coefficient_weights(points, u, fit.band_h, SLOPE_DEGREE, fit.kernel, rows.spread)
-        slopes[block] = b[:, 1:]
-        total = total + np.tensordot(shares[block], q[:, 1:], axes=1)
+        at = X[places[block]]
+        q = coefficient_weights(points.X, points.w, at, H[block], SLOPE_DEGREE, fit.kernel)[:, 1:]
+        slopes[block] = q @ (points.w * points.y[0])
+        total = total + np.tensordot(shares[block], q, axes=1)
     if np.isnan(slopes).any():
         raise IdentificationError(
             "The data do not determine the slope at some rows, as they are too sparse or the "
@@ -68,6 +72,20 @@ def _places(inside: Codes, w: Array) -> tuple[Codes, Array]:
     targets = (np.arange(MOST_PLACES) + 0.5) / MOST_PLACES
     places = inside[np.searchsorted(w.cumsum() / w.sum(), targets)]
     return places, np.full(MOST_PLACES, 1 / MOST_PLACES)
+
+
+def _reaching_neighbours(fit: Regression, at: Array) -> Array:
+    """The band's bandwidths, widened where a sparse tail has too few rows for a cubic."""
+    from scipy.spatial import KDTree
+
+    rows = fit.rows
+    H = fit.band_h_at(at)
+    if rows.step.any():  # between repeated values, no wider window would reveal a slope
+        return H
+    X = rows.distinct.X.T
+    k = min(ROWS_A_TERM * math.comb(rows.d + SLOPE_DEGREE, rows.d), len(X))
+    distance, _ = KDTree(X / fit.band_h, balanced_tree=False).query(at / fit.band_h, [k])
+    return np.where(distance > REACH, fit.band_h * distance / REACH, H)
 
 
 def _slope_deviations(fit: Regression, share: Array) -> Array:

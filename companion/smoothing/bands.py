@@ -1,6 +1,7 @@
 """Pointwise intervals and uniform bands for any curve (Chapters 6 and 7)."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy import special
@@ -10,6 +11,8 @@ from companion.arrays import Array, Mask
 # A uniform band reaches far into the tail, where a t with fewer degrees of freedom than this
 # overstates the risk many times over.
 FEWEST_TAIL_DF = 5
+SKEW_SHARE = 0.5  # of the usual correction for skewness; the floor under the variance does the rest
+CLEARANCE = 1.4
 LARGEST_Z = 39  # a normal tail beyond this is zero in floating point
 
 
@@ -53,6 +56,58 @@ class Pointwise:
         return np.where(adjacent, self.correlation[kept[:-1]], 0.0)
 
 
+class Pile(NamedTuple):
+    """An extreme value that many rows share, like zero in counts, and the usual step from it."""
+
+    value: float
+    step: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Skewed(Pointwise):
+    """Limits for an estimate whose own skewness is ``skewness``."""
+
+    skewness: Array
+    trials: Array  # the number of independent rows whose plain mean would be as precise
+    floor: Pile | None = None
+    ceiling: Pile | None = None
+
+    def limits(self, c: Array) -> tuple[Array, Array]:
+        """Lengthen the side of the long tail, and allow for events that a window has not seen."""
+        shift = SKEW_SHARE * self.skewness * (2 * c**2 + 1) / 6  # Cornish and Fisher's, for a t
+        lower = self.centre - (c + np.maximum(-shift, 0)) * self.se
+        upper = self.centre + (c + np.maximum(shift, 0)) * self.se
+
+        # A window whose rows all lie in a pile shows no variance, yet this share could lie outside.
+        unseen = 1 - special.ndtr(-c) ** (1 / self.trials)
+        if self.floor is not None:
+            upper = np.maximum(upper, self.floor.value + unseen * self.floor.step)
+        if self.ceiling is not None:
+            lower = np.minimum(lower, self.ceiling.value + unseen * self.ceiling.step)
+        return lower, upper
+
+
+@dataclass(frozen=True, kw_only=True)
+class Binary(Pointwise):
+    """Limits for the mean of an outcome that is always ``no`` or ``yes``."""
+
+    no: float
+    yes: float
+    trials: Array  # the number of independent rows whose plain mean would be as precise
+
+    def limits(self, c: Array) -> tuple[Array, Array]:
+        """Clopper and Pearson's exact binomial limits, for that number of trials."""
+        gap = self.yes - self.no
+        successes = self.trials * (self.centre - self.no) / gap
+        failures = self.trials - successes
+        tail = special.ndtr(-c)
+        lower = special.betaincinv(successes, failures + 1, tail)
+        upper = 1 - special.betaincinv(failures, successes + 1, tail)
+        lower = np.where(successes > 0, lower, 0)
+        upper = np.where(failures > 0, upper, 1)
+        return self.no + gap * lower, self.no + gap * upper
+
+
 def pointwise_level(alpha: float, correlation: Array) -> float:
     """The level at which pointwise intervals along a path all cover with probability 1 - alpha.
 
@@ -75,6 +130,15 @@ def pointwise_level(alpha: float, correlation: Array) -> float:
 
     c = brentq(lambda c: chance_of_a_miss(c) - alpha, 0, LARGEST_Z)
     return float(2 * special.ndtr(-c))
+
+
+def clearance(n: float) -> float:
+    """The bandwidths to keep between a point and a place where the curve may rise without bound.
+
+    That is 3 at n = 1,000. A corrected estimate's bias, of order h^4, then shrinks as fast as its
+    standard error.
+    """
+    return float(CLEARANCE * n ** (1 / 9))
 
 
 def errors_along(changes: Array) -> tuple[Array, Array]:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from companion.arrays import Array, Mask
+from companion.smoothing.bands import clearance
 from companion.smoothing.binned.values import SortedValues
 from companion.smoothing.kernels import NODE_WEIGHTS, NODES, Kernel
 
@@ -16,9 +17,6 @@ from companion.smoothing.kernels import NODE_WEIGHTS, NODES, Kernel
 # sharp peaks need, and widens the band by about a quarter.
 UNDERSMOOTHING = 2 / 3
 ROUNDING_STEPS = 3 / 4  # a narrower corrected kernel would ripple between rounded values
-# A window stays CLEARANCE n^(1/9) bandwidths from an edge: 3 at n = 1,000. The corrected
-# estimate's bias, of order b^4, then shrinks as fast as its standard error.
-CLEARANCE = 1.4
 # The bandwidth at the edge itself spans n^(1/3) rows: ever more, but an ever smaller share.
 EDGE_ROWS_POWER = 1 / 3
 EMPTY_GAPS = 12  # rows seldom stop further than this many of their own gaps from a true limit
@@ -81,7 +79,7 @@ def find_edge(values: Array, counts: Array, step: float, limit: float, K: Kernel
     n = counts.sum()
     k = int(np.ceil(n**EDGE_ROWS_POWER))
     last = float(values[0])
-    clearance = CLEARANCE * n ** (1 / 9)
+    clear = clearance(n)
 
     # A point mass has no density, and is so heavy that no window may touch it at all.
     if counts[0] > max(k, PILE * counts[1]):
@@ -89,14 +87,14 @@ def find_edge(values: Array, counts: Array, step: float, limit: float, K: Kernel
         return Edge(last, abs(kth_value - last) / K.reach, K.reach, is_piled=True)
     # After rounding, the last value may stand for a whole step or for any part of one.
     if step > 0 and counts[0] + counts[1] > k:
-        return Edge(last, step / clearance, clearance, is_piled=True)
+        return Edge(last, step / clear, clear, is_piled=True)
 
     holds_kth_row = int(counts[:k].cumsum().searchsorted(k))
     kth_row = values[max(holds_kth_row, 1)]
     usual_gap = abs(kth_row - last) / (k - 1)
     reaches_limit = abs(last - limit) <= EMPTY_GAPS * usual_gap
     place = limit if reaches_limit else float(last + (last - values[1]) / 2)
-    return Edge(place, abs(kth_row - place), clearance, is_piled=False)
+    return Edge(place, abs(kth_row - place), clear, is_piled=False)
 
 
 @dataclass(frozen=True)

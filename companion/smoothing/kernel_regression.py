@@ -50,7 +50,7 @@ def local_polynomial(
 
     u = distances(X.T[:, None], at, h)  # (X_i - x) / h, by regressor, point and row
     K = kernel.product(u)
-    Z = polynomial(u, degree, h, spread)  # 1, u, u^2, ..., by point, term and row
+    Z = polynomial(u, degree, h / spread)  # 1, u, u^2, ..., by point, term and row
     ZK = Z * (w * K)[:, None]
     S = ZK @ Z.mT
     T = ZK @ (Y - level)

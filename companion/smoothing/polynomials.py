@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from companion.arrays import Array
+from companion.arrays import Array, Mask
 from companion.smoothing.kernels import Kernel
 
 NEAR = 3  # bandwidths: a point with no row this close has no estimate
@@ -28,19 +28,22 @@ class LocalFits(NamedTuple):
 
 
 def distances(X: Array, at: Array, h: Array) -> Array:
-    """u = (X - x) / h for each point x, where X is indexed like the result."""
-    u = (X - at.T[:, :, None]) * (1 / h)[:, None, None]
+    """u = (X - x) / h for each point x, where X is indexed like the result.
+
+    h has a bandwidth for each regressor, or a row of them for each point.
+    """
+    u = (X - at.T[:, :, None]) * (1 / np.atleast_2d(h)).T[:, :, None]
     return u.clip(-VANISHED, VANISHED)
 
 
-def polynomial(u: Array, degree: int, h: Array, spread: Array) -> Array:
+def polynomial(u: Array, degree: int, stretch: Array | None = None) -> Array:
     """The regressors 1, u, u^2, ... and their cross-products, by point, term and row.
 
     Where the bandwidth dwarfs a regressor's spread, u would be too small to compute with, and
-    is measured in spreads instead.
+    is measured in spreads instead. ``stretch`` is h / spread.
     """
-    if np.any(h > spread):
-        u = u * np.maximum(h / spread, 1)[:, None, None]
+    if stretch is not None and stretch.max() > 1:
+        u = u * np.maximum(stretch, 1)[:, None, None]
     terms = [np.ones(u.shape[1:])]
     for power in range(1, degree + 1):
         for factors in combinations_with_replacement(u, power):
@@ -66,15 +69,39 @@ def read_off(
     d = len(h)
     inverse = invert(S)
     beta = inverse @ T
-
-    inflation = np.abs(inverse.diagonal(axis1=1, axis2=2)) * S[:, :1, 0]
-    nothing_near = largest <= kernel(NEAR) * kernel.peak ** (d - 1)
-    beta[(inflation > MAX_INFLATION) | nothing_near[:, None]] = np.nan
+    beta[_unknown(S, inverse, largest, kernel, d)] = np.nan
 
     slopes = beta[:, 1 : 1 + d]
     if slopes.size:
         slopes = slopes / np.minimum(h, spread)[:, None]
     return LocalFits(beta[:, 0], slopes, inverse[:, 0, 0] * kernel.peak**d)
+
+
+def coefficient_weights(
+    X: Array, w: Array, at: Array, H: Array, degree: int, kernel: Kernel
+) -> Array:
+    """The weights q_i(x) = S^(-1) K_i Z_i of the intercept and slopes, by point, term and row.
+
+    X has a row for each regressor, and H the bandwidths at each point. The weights are for a row
+    whose sampling weight is one, and NaN where the data say nothing.
+    """
+    d = len(X)
+    u = distances(X[:, None], at, H)
+    K = kernel.product(u)
+    Z = polynomial(u, degree)
+    S = (Z * (K * w)[:, None]) @ Z.mT
+    inverse = invert(S)
+    units = np.column_stack([np.ones(len(at)), H])  # since Z measures distance in bandwidths
+    q = (inverse[:, : 1 + d] / units[:, :, None]) @ Z * K[:, None]
+    q[_unknown(S, inverse, K.max(axis=1), kernel, d)[:, : 1 + d]] = np.nan
+    return q
+
+
+def _unknown(S: Array, inverse: Array, largest: Array, kernel: Kernel, d: int) -> Mask:
+    """The coefficients, by point and term, of which the data say nothing."""
+    inflation = np.abs(inverse.diagonal(axis1=1, axis2=2)) * S[:, :1, 0]
+    nothing_near = largest <= kernel(NEAR) * kernel.peak ** (d - 1)
+    return (inflation > MAX_INFLATION) | nothing_near[:, None]
 
 
 def own_fits(fits: LocalFits, Y: Array, w: Array) -> tuple[Array, Array]:

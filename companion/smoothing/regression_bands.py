@@ -4,79 +4,36 @@ The band surrounds a local quadratic, which is a weighted sum of the outcomes, s
 Everything here is a sum over rows of powers of those weights and of the residuals.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
 
 from companion.arrays import Array, Codes
-from companion.smoothing.bands import Pointwise
-from companion.smoothing.binned.band_sums import Sums, weighted_sums
+from companion.smoothing.bands import (
+    Binary,
+    Pile,
+    Pointwise,
+    Skewed,
+    clearance,
+    errors_along,
+    satterthwaite,
+)
+from companion.smoothing.binned.band_terms import BLOCK, Terms, gather_terms
+from companion.smoothing.binned.binning import middle_range
 from companion.smoothing.binned.local_fits import fits_at_rows, predictions_without_cluster
 from companion.smoothing.binned.rows import BinnedRows
 from companion.smoothing.cross_validation import repeats_may_share_noise, share_noise, value_labels
-from companion.smoothing.kernels import Kernel
-from companion.smoothing.polynomials import own_fits
+from companion.smoothing.kernels import GAUSSIAN, Kernel
+from companion.smoothing.polynomials import coefficient_weights, distances, own_fits
 
 WIDEST_BAND = 0.3  # spreads times n^(-1/(4+d)), which is about the normal reference bandwidth
+NEIGHBOURHOOD = 2  # bandwidths: wide enough to average several times as many squared residuals
 FITS_ITSELF = 0.99  # a row with this leverage shows nothing of its own error
 FEWEST_DF = 1.5  # with fewer, one row or cluster is nearly all the evidence
-SKEW_SHARE = 0.5  # of the usual correction for skewness; the floor under the variance does the rest
+WIDENINGS = (1.5, 1.5, 1.5)  # of the bandwidth at such a point, tried in turn
 SLOPE_DEGREE = 3  # the bias of a local slope comes from the third derivative
 PILED = 0.1  # the share of rows at an outcome's lowest or highest value that makes a pile
-
-
-class Pile(NamedTuple):
-    """An extreme value that many rows share, like zero in counts, and the usual step from it."""
-
-    value: float
-    step: float
-
-
-@dataclass(frozen=True, kw_only=True)
-class Skewed(Pointwise):
-    """Limits for an estimate whose own skewness is ``skewness``."""
-
-    skewness: Array
-    trials: Array  # the number of independent rows whose plain mean would be as precise
-    floor: Pile | None = None
-    ceiling: Pile | None = None
-
-    def limits(self, c: Array) -> tuple[Array, Array]:
-        """Lengthen the side of the long tail, and allow for events that a window has not seen."""
-        shift = SKEW_SHARE * self.skewness * (2 * c**2 + 1) / 6  # Cornish and Fisher's, for a t
-        lower = self.centre - (c + np.maximum(-shift, 0)) * self.se
-        upper = self.centre + (c + np.maximum(shift, 0)) * self.se
-
-        # A window whose rows all lie in a pile shows no variance, yet this share could lie outside.
-        unseen = 1 - special.ndtr(-c) ** (1 / self.trials)
-        if self.floor is not None:
-            upper = np.maximum(upper, self.floor.value + unseen * self.floor.step)
-        if self.ceiling is not None:
-            lower = np.minimum(lower, self.ceiling.value + unseen * self.ceiling.step)
-        return lower, upper
-
-
-@dataclass(frozen=True, kw_only=True)
-class Binary(Pointwise):
-    """Limits for the mean of an outcome that is always ``no`` or ``yes``."""
-
-    no: float
-    yes: float
-    trials: Array  # the number of independent rows whose plain mean would be as precise
-
-    def limits(self, c: Array) -> tuple[Array, Array]:
-        """Clopper and Pearson's exact binomial limits, for that number of trials."""
-        gap = self.yes - self.no
-        successes = self.trials * (self.centre - self.no) / gap
-        failures = self.trials - successes
-        tail = special.ndtr(-c)
-        lower = special.betaincinv(successes, failures + 1, tail)
-        upper = 1 - special.betaincinv(failures, successes + 1, tail)
-        lower = np.where(successes > 0, lower, 0)
-        upper = np.where(failures > 0, upper, 1)
-        return self.no + gap * lower, self.no + gap * upper
 
 
 class Regression(NamedTuple):
@@ -97,6 +54,17 @@ class Regression(NamedTuple):
         widest = WIDEST_BAND * rows.n ** (-1 / (4 + rows.d)) * rows.spread
         return np.minimum(self.h, np.maximum(widest, rows.step))
 
+    def band_h_at(self, at: Array) -> Array:
+        """``band_h`` for each point, narrowed where a skewed regressor's rows crowd together.
+
+        A curve is often straight in the log of such a regressor. No polynomial follows a logarithm
+        to its origin, so each window keeps clear of that.
+        """
+        rows = self.rows
+        origins = np.array([log_origin(values) for values in rows.values])
+        distance = np.abs(at.clip(rows.low, rows.high) - origins)
+        return np.minimum(self.band_h, np.maximum(distance / clearance(rows.n), rows.step))
+
 
 class Noise(NamedTuple):
     """Estimates of the rows' errors."""
@@ -105,6 +73,18 @@ class Noise(NamedTuple):
     scaled: Array  # as the variance uses them: for the jackknife, the leave-one-out errors
     cluster: Codes | None  # the user's, or repeated values of X that share their error
     df: float  # of all the residuals together
+
+
+class Sums(NamedTuple):
+    """Sums over rows at each point of a band."""
+
+    centre: Array  # sum of q_i Y_i
+    se: Array  # root of V_1, the sum over rows or clusters of (q_i e_i)^2
+    correlation: Array  # of the centre with that at the point before
+    df: Array  # Satterthwaite's nu, were the errors alike and independent
+    squares: Array  # sum of q_i^2
+    cubes: Array  # sum of q_i^3
+    nearby_variance: Array  # sigma^2(x), the mean of e_i^2 over a wider window
 
 
 def pointwise(fit: Regression, at: Array, slope: int | None = None) -> Pointwise:
@@ -119,13 +99,10 @@ def pointwise(fit: Regression, at: Array, slope: int | None = None) -> Pointwise
     >>> curve.band([50])[["lower", "upper"]].round(2).to_numpy()
     array([[0.48, 0.54]])
     """
-    level_degree = 4 if fit.degree == 2 else 2  # the first even degree to remove the fit's bias
-    degree = level_degree if slope is None else SLOPE_DEGREE
+    H = fit.band_h_at(at)
     noise = estimate_noise(fit)
-    sums = weighted_sums(
-        fit.rows, noise.scaled, noise.cluster, at, fit.band_h, degree, fit.kernel, slope
-    )
-
+    terms = gather_terms(fit.rows, noise.scaled, noise.cluster, H.min(axis=0), fit.kernel)
+    sums = _in_blocks(fit, terms, at, H, slope)
     if fit.cov != "jackknife":
         return Pointwise(
             centre=sums.centre,
@@ -134,12 +111,75 @@ def pointwise(fit: Regression, at: Array, slope: int | None = None) -> Pointwise
             correlation=sums.correlation[1:],
             thin=np.zeros(len(at), bool),
         )
+
+    # Where one row or cluster is nearly all the evidence, a wider window may take in others.
+    for factor in WIDENINGS:
+        thin = sums.df < FEWEST_DF
+        if thin.any():
+            H = np.where(thin[:, None], factor * H, H)
+            sums = _in_blocks(fit, terms, at, H, slope)
+
     if slope is not None:
         return skewed_limits(sums, noise.e)
     if is_binary(fit.Y):
         return binary_limits(sums, fit.Y.min(), fit.Y.max(), noise.cluster is not None)
     limits = skewed_limits(sums, noise.e)
     return replace(limits, floor=_pile(fit.Y, fit.Y.min()), ceiling=_pile(fit.Y, fit.Y.max()))
+
+
+def weighted_sums(fit: Regression, terms: Terms, at: Array, H: Array, slope: int | None) -> Sums:
+    """The sums for a local polynomial's intercept, or for its slope in one regressor.
+
+    Row j of H holds the bandwidths at point j. The ``terms`` carry the sampling weights.
+    """
+    X = terms.points.X
+    w = terms.points.w
+    if slope is None:
+        degree = 4 if fit.degree == 2 else 2  # the first even degree to remove the fit's bias
+        q = coefficient_weights(X, w, at, H, degree, fit.kernel)[:, 0]
+    else:
+        q = coefficient_weights(X, w, at, H, SLOPE_DEGREE, fit.kernel)[:, 1 + slope]
+    level = fit.rows.level if slope is None else 0  # which was taken out of the outcomes
+    se, correlation = errors_along(terms.scores @ q.T)
+    wider = GAUSSIAN.product(distances(X[:, None], at, NEIGHBOURHOOD * H))
+    return Sums(
+        centre=q @ (w * terms.points.y[0]) + level,
+        se=se,
+        correlation=np.append(1.0, correlation),
+        df=satterthwaite(terms.sizes @ q.T**2, terms.count),
+        squares=q**2 @ terms.squared_weights,
+        cubes=(q**2 * q) @ terms.cubed_weights,
+        nearby_variance=(wider @ terms.squared_scores) / (wider @ terms.squared_weights),
+    )
+
+
+def _in_blocks(fit: Regression, terms: Terms, at: Array, H: Array, slope: int | None) -> Sums:
+    """:func:`weighted_sums`, for a few points at a time so as to bound the memory."""
+    size = 2 + BLOCK // max(terms.scores.shape)
+    blocks = []
+    for first in range(0, len(at), size):
+        overlap = min(first, 1)  # with the point before, for the correlation between them
+        block = slice(first - overlap, first + size)
+        blocks.append(np.array(weighted_sums(fit, terms, at[block], H[block], slope))[:, overlap:])
+    return Sums._make(np.hstack(blocks))
+
+
+def log_origin(values: Array) -> float:
+    """The a that makes log|x - a| symmetric, judging by the middle 95% of distinct, rising values.
+
+    It lies outside them, and infinitely far away if they are symmetric already.
+
+    >>> log_origin(np.array([4.0, 13, 103]))
+    3.0
+    """
+    low, high = middle_range(values)
+    median = float(np.median(values))
+    below = median - low
+    above = high - median
+    if above == below:
+        return np.inf
+    a = median - above * (below / (above - below))
+    return float(min(a, values[0]) if above > below else max(a, values[-1]))
 
 
 def is_binary(Y: Array) -> bool:

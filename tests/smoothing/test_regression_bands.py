@@ -111,7 +111,7 @@ def test_a_stretch_that_one_cluster_has_to_itself_is_left_out_and_named():
     with pytest.warns(cp.InferenceWarning, match=r"leaves out .* \(x from [01]\.\d+ to 1\.\d+\)"):
         band = fit.band(uniform=True)
     assert band.loc[:0.7].notna().all(axis=None)
-    assert band.loc[1.1:, "lower"].isna().all()
+    assert band.loc[1.2:, "lower"].isna().all()
 
 
 def test_repeats_that_share_their_error_do_not_narrow_the_band():
@@ -124,5 +124,5 @@ def test_repeats_that_share_their_error_do_not_narrow_the_band():
 def test_blocks_of_points_change_nothing(monkeypatch):
     fit = cp.kernel_regression("y ~ x", wave(), bandwidth=H, cluster="g")
     whole = fit.band(uniform=True)
-    monkeypatch.setattr("companion.smoothing.binned.band_sums.BLOCK", 1000)
+    monkeypatch.setattr("companion.smoothing.regression_bands.BLOCK", 1000)
     pd.testing.assert_frame_equal(fit.band(uniform=True), whole)

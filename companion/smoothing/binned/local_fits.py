@@ -109,7 +109,7 @@ def fit_points(
             K = kernel.product(u)
             if left_out is not None:
                 K = K * (points.group[near] != left_out[block, None])
-            Z = polynomial(u, degree, h, spread)
+            Z = polynomial(u, degree, h / spread)
             ZK = Z * (K * points.w.take(near))[:, None]
             S[block] = ZK @ Z.mT
             T[block] = ZK @ points.y.T.take(near, axis=0)
