@@ -117,6 +117,18 @@ def repeated_values(rng: np.random.Generator, n: int) -> Outcomes:
     return _curve(x, _wave(x) + e, _wave, PEAK_AND_TAIL)
 
 
+def near_repeats(rng: np.random.Generator, n: int) -> Outcomes:
+    x = rng.uniform(-2, 2, n // 4).repeat(4) + rng.normal(0, 0.002, n)
+    e = rng.normal(size=n // 4).repeat(4) + rng.normal(0, 0.2, n)
+    return _curve(x, _wave(x) + e, _wave, PEAK_AND_TAIL)
+
+
+def logarithm(rng: np.random.Generator, n: int) -> Outcomes:
+    size = rng.lognormal(0, 1.5, n)
+    points = {"at the 10th percentile": 0.146, "at the median": 1.0}
+    return _curve(size, rng.normal(np.log(size)), np.log, points)
+
+
 def real_incomes(rng: np.random.Generator, n: int) -> Outcomes:
     def mean(income: Array) -> Array:
         return (income / 40) ** 1.5
@@ -202,6 +214,20 @@ STUDIES = [
         "Kernel regression, repeated values",
         "Pairs of rows share $X$ and most of their error; no clusters are declared",
         repeated_values,
+        None,
+        1000,
+    ),
+    _study(
+        "Kernel regression, near repeats",
+        "Rows in fours share most of their error and nearly the same $X$; no clusters are declared",
+        near_repeats,
+        None,
+        1000,
+    ),
+    _study(
+        "Kernel regression, skewed regressor",
+        "$\\log X$, smoothed over a lognormal $X$ with $\\sigma = 1.5$",
+        logarithm,
         None,
         1000,
     ),

@@ -22,7 +22,7 @@ from companion.smoothing.regression_bands import SLOPE_DEGREE, Regression, estim
 
 MOST_PLACES = 1_000  # evenly spaced rows, which stand in for them all when there are more
 ROWS_A_TERM = 2  # of a local cubic, that each window must hold
-REACH = 2  # bandwidths, within which a row counts as held
+REACH = 3  # bandwidths, within which a row counts as held
 
 
 class AverageSlopes(NamedTuple):
@@ -31,7 +31,7 @@ class AverageSlopes(NamedTuple):
     delta: Array
     weights: Array  # a_i
     errors: Array  # how far each row moves each estimate
-    repeats: Codes | None  # rows to be treated as a cluster, though none was declared
+    cluster: Codes | None  # those declared, or else rows that repeat each other
 
 
 def average_slopes(fit: Regression) -> AverageSlopes:
@@ -62,7 +62,7 @@ def average_slopes(fit: Regression) -> AverageSlopes:
     # Evenly spaced places on a line represent all the rows. In a box they are a smaller sample.
     share = rows.rows.w * inside if rows.d == 1 else np.bincount(places, shares, rows.n)
     errors = a * noise.scaled[:, None] + _slope_deviations(fit, rows.unsorted(share / share.sum()))
-    return AverageSlopes(shares @ slopes, a, errors, noise.cluster if fit.cluster is None else None)
+    return AverageSlopes(shares @ slopes, a, errors, noise.cluster)
 
 
 def _places(inside: Codes, w: Array) -> tuple[Codes, Array]:
@@ -103,7 +103,7 @@ def label_slopes(
     cov_type: str,
 ) -> Result:
     """A result whose covariance adds up the errors of independent rows or clusters."""
-    cluster = found.repeats if cluster is None else cluster
+    cluster = found.cluster if cluster is None else cluster
     G = len(found.errors) if cluster is None else int(cluster.max()) + 1
     moves = cluster_sums(found.errors, cluster, G)
     shares = cluster_sums(found.weights**2, cluster, G)

@@ -160,14 +160,14 @@ def select_bandwidth(rule: str, values: SortedValues, ties: Ties, K: Kernel, not
 
 def _sheather_jones_with_ties(values: SortedValues, ties: Ties, notes: Notes) -> float:
     """Sheather-Jones, kept from mistaking repeated values for curvature."""
-    n = _discounted(values.n, ties.copies)
+    n = _discounted(values.n, ties.shared_effect)
     thumb = silverman(values.sd, values.iqr, n)
     floor = max(ties.step / 2, thumb * (POINT_MASS_FLOOR if ties.point_mass else DEEPEST))
     scale = _robust_scale(values.sd, values.iqr / NORMAL_IQR)
     solve = partial(sheather_jones, PairDistances(values).mean, scale=scale, floor=floor)
 
     h = solve(n)
-    if ties.design_effect > ties.copies:
+    if ties.design_effect > ties.shared_effect:
         floor = max(floor, HEAP_FLOOR * solve(_discounted(values.n, ties.design_effect)))
     if h >= floor:
         return h
@@ -189,7 +189,7 @@ def _cross_validate(values: SortedValues, ties: Ties, K: Kernel, notes: Notes) -
     trials, scores = cv_scan(values, ties, criterion)
     best = int(scores.argmin())
     unbounded = "Ties make the cross-validation criterion unbounded as the bandwidth shrinks"
-    if 0 < best < len(trials) - 1 and ties.copies == 1:
+    if 0 < best < len(trials) - 1 and ties.shared_effect == 1:
         if ties.heavy:
             notes.append(f"{unbounded}, so this is a local minimum.")
         return refine(criterion, trials, best)

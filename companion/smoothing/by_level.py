@@ -151,8 +151,8 @@ class CurvesByLevel(Displayed, Mapping[Any, KernelRegression]):
             delta.append(found.delta)
             weights[rows, j * d : (j + 1) * d] = found.weights
             errors[rows, j * d : (j + 1) * d] = found.errors
-            if found.repeats is not None:
-                units[rows] = rows[found.repeats]
+            if self._cluster is None and found.cluster is not None:
+                units[rows] = rows[found.cluster]
         joint = AverageSlopes(np.concatenate(delta), weights, errors, pd.factorize(units)[0])
         names = [f"{x}[{_describe(self.factors, level)}]" for level in self for x in self._names]
         title = f"Average derivative of {self._first._label}"

@@ -18,7 +18,12 @@ from companion.smoothing.binned.rows import BinnedRows, column_blocks, spreads
 from companion.smoothing.binned.search import minimise
 from companion.smoothing.cross_validation import merge_repeats
 from companion.smoothing.kernels import Kernel
-from companion.smoothing.regression_bandwidths import RULES, choose_bandwidth, read_bandwidths
+from companion.smoothing.regression_bandwidths import (
+    RULES,
+    choose_bandwidth,
+    minimise_without_twins,
+    read_bandwidths,
+)
 
 RANKS = "ranks of"  # names the axis of controls in a table of bandwidths that apply to ranks
 WIDEST = 1.0  # times n^(-1/(4+d)), which is the normal reference bandwidth for normal scores
@@ -137,7 +142,7 @@ def shared_bandwidth(
             )
         found = minimise(merge_repeats(rows), degree, kernel, progress)
     else:
-        found = minimise(rows.grouped(cluster), degree, kernel, progress)
+        found, _ = minimise_without_twins(rows, cluster, degree, kernel, notes, progress)
 
     # If only one stage curves, pooling it with the others has multiplied h^(4+d) by k.
     power = -1 / (4 + rows.d)

@@ -155,7 +155,8 @@ def kernel_regression(
         ``"cv"`` (leave-one-out cross-validation), ``"rule-of-thumb"`` (Fan and Gijbels, for one
         regressor), or numbers in the regressors' units, in order or by name. If the residuals of
         rows with the same X are correlated, cross-validation and bands treat those rows as a
-        cluster, unless X is discrete: up to 20 values, or up to 100 evenly spaced ones.
+        cluster, unless X is discrete: up to 20 values, or up to 100 evenly spaced ones. They
+        do likewise for close neighbours, if rows nearly repeat each other and collapse the search.
     kernel
         As in :func:`kde`. With several regressors, the kernels multiply.
     cov
@@ -232,7 +233,7 @@ def fit_curve(
         _Y=Y,
         _rows=rows,
         _design=design,
-        _cluster=sample.cluster,
+        _cluster=sample.cluster if chosen.near_repeats is None else chosen.near_repeats,
         _cov=sample.cov,
     )
 

@@ -21,7 +21,7 @@ from companion.smoothing.bands import (
 )
 from companion.smoothing.binned.band_terms import BLOCK, Terms, gather_terms
 from companion.smoothing.binned.binning import middle_range
-from companion.smoothing.binned.local_fits import fits_at_rows, predictions_without_cluster
+from companion.smoothing.binned.local_fits import fits_at_rows, fits_without_cluster
 from companion.smoothing.binned.rows import BinnedRows
 from companion.smoothing.cross_validation import repeats_may_share_noise, share_noise, value_labels
 from companion.smoothing.kernels import GAUSSIAN, Kernel
@@ -263,6 +263,6 @@ def estimate_noise(fit: Regression) -> Noise:
         labels = value_labels(rows)
         cluster = labels if share_noise(labels, e) else None
     if cluster is not None:
-        predicted = predictions_without_cluster(rows, cluster, h, fit.degree, fit.kernel)[:, 0]
+        predicted = fits_without_cluster(rows, cluster, h, fit.degree, fit.kernel).value[:, 0]
         left_out = np.where(np.isnan(predicted), left_out, fit.Y - predicted)
     return Noise(e, left_out, cluster, df)

@@ -13,6 +13,7 @@ from companion.smoothing.binned.rows import BinnedRows
 from companion.smoothing.binned.search import WIDEST, Minimum, minimise
 from companion.smoothing.cross_validation import (
     merge_repeats,
+    near_repeats,
     repeats_may_share_noise,
     share_noise,
     value_labels,
@@ -29,6 +30,7 @@ WILD = 5  # spreads from the rest: such a value would bend the quartic and stret
 class Chosen(NamedTuple):
     h: Array
     by_value: bool = False  # whether cross-validation left out repeated values of X together
+    near_repeats: Codes | None = None  # rows that it left out together, as if they were clusters
 
 
 def choose_bandwidth(
@@ -60,8 +62,31 @@ def choose_bandwidth(
                 "so cross-validation leaves them out together."
             )
             return Chosen(reported(found, subject, notes), by_value=True)
+    found, labels = minimise_without_twins(rows, cluster, degree, kernel, notes, progress)
+    return Chosen(reported(found, subject, notes), near_repeats=labels)
+
+
+def minimise_without_twins(
+    rows: BinnedRows,
+    cluster: Codes | None,
+    degree: int,
+    kernel: Kernel,
+    notes: Notes,
+    progress: bool | None,
+) -> tuple[Minimum, Codes | None]:
+    """Leave out rows or clusters. If rows nearly repeat each other, search again and label them."""
     found = minimise(rows.grouped(cluster), degree, kernel, progress)
-    return Chosen(reported(found, subject, notes))
+    cells = near_repeats(rows, found.h) if cluster is None else None
+    if cells is None:
+        return found, None
+    notes.append(
+        "Rows nearly repeat each other, so cross-validation leaves out close neighbours together. "
+        "If they are the same people or places, say so with cluster=."
+    )
+    labels, widths = cells
+    found = minimise(rows.grouped(labels), degree, kernel, progress)
+    # A window much narrower than a cell sees little but the twins that its edges have parted.
+    return found._replace(h=np.maximum(found.h, widths / 2), at_floor=False), labels
 
 
 def reported(found: Minimum, subject: str, notes: Notes) -> Array:

@@ -20,8 +20,8 @@ from companion.smoothing.average_derivative import AverageSlopes, average_slopes
 from companion.smoothing.bands import Pointwise
 from companion.smoothing.binned.binning import BINS, EXACT, knots_among
 from companion.smoothing.binned.rows import BinnedRows
-from companion.smoothing.binned.search import NARROWEST, STEP_BANDWIDTHS, typical_bandwidth
-from companion.smoothing.cross_validation import criterion
+from companion.smoothing.binned.search import NARROWEST, STEP_BANDWIDTHS
+from companion.smoothing.cross_validation import criterion, typical_bandwidth
 from companion.smoothing.curve import Curve, given_bandwidths
 from companion.smoothing.polynomials import LocalFits
 from companion.smoothing.regression_bands import Regression, is_binary, pointwise
@@ -74,8 +74,8 @@ class KernelRegression(Curve):
 
         A good bandwidth leaves a bias as large as the standard error, so the limits surround
         ``corrected``, a fit of higher order, and ``se`` is its error. It has the same bandwidth,
-        but at most about the normal reference one. Where the data are too thin for an interval,
-        the limits are missing and a warning says where.
+        but at most about the normal reference one, and less where a skewed regressor's rows crowd.
+        Where even a wider one finds too few data, the limits are missing and a warning says where.
 
         Parameters
         ----------

@@ -18,6 +18,7 @@ from companion.errors import InputError, Notes, require_count
 from companion.inference.covariance import design_leverage, jackknife
 from companion.inference.estimates import Estimates
 from companion.inference.jackknife import Equation
+from companion.inference.leverage import Leverage
 from companion.inputs.design import Design
 from companion.inputs.formula import Side, parse, parse_side
 from companion.inputs.sample import Sample, prepare
@@ -28,8 +29,9 @@ from companion.results.labels import label, terms_of
 from companion.results.predictions import Indices, identity
 from companion.results.result import Result
 from companion.smoothing.absorbed import identify
-from companion.smoothing.binned.local_fits import predictions_without_cluster
+from companion.smoothing.binned.local_fits import fits_without_cluster
 from companion.smoothing.binned.rows import BinnedRows, sharing_a_bandwidth
+from companion.smoothing.cross_validation import EXTRAPOLATED
 from companion.smoothing.first_stages import (
     FirstStages,
     choose_first_stages,
@@ -75,6 +77,7 @@ def double_residuals(
 MAX_CONTROLS = 3  # with more, the first stages' bias outlasts the standard error
 MAX_REGRESSORS = 200
 MAX_CELLS = 40_000_000  # rows times (regressors + 3); a fit needs 100 bytes for each, or 4 GB
+COLLINEAR = 1e-9  # of the largest singular value: a smaller one is rounding
 MOST_LEVERAGE = 0.9  # allowed for in the jackknife; past it a prediction is mostly extrapolation
 
 
@@ -161,10 +164,13 @@ def robinson(
     Y_tilde = tilde[rows, 0]
     D_tilde = tilde[rows, 1:]
     fit, e, _ = regress(used, Y_tilde, D_tilde)
-    if sample.cov == "jackknife" and np.isfinite(fit.V).all():
+    design_matrix = np.column_stack([np.ones(used.n), V[rows, 1:]])
+    unsmoothed = None if sample.cov == "classical" else design_leverage(used, design_matrix)
+    if sample.cov == "jackknife" and unsmoothed is not None and np.isfinite(fit.V).all():
         left_out = _left_out_residuals(sample, stages, V, tilde, leverage, fit.theta, degree, K)
-        fit = fit.with_covariance(_jackknife_covariance(used, D_tilde, left_out[rows]))
-    fit = _with_lone_regressors(used, fit, V[rows, 1:])
+        Z = _with_own_dummies(used, D_tilde, design_matrix, unsmoothed)
+        fit = _with_jackknife(used, fit, Z, left_out[rows])
+    fit = _with_lone_regressors(fit, design_matrix, unsmoothed)
 
     # Label.
     fit = identified.for_all_regressors(fit, sample.notes)
@@ -225,38 +231,54 @@ def _left_out_residuals(
         if sample.cluster is not None:
             combined = V[:, columns] @ c
             rows = BinnedRows(stages.X, combined[:, None], sample.weights)
-            predicted = predictions_without_cluster(rows, sample.cluster, h, degree, kernel)[:, 0]
-            error = np.where(np.isnan(predicted), error, combined - predicted)
+            others = fits_without_cluster(rows, sample.cluster, h, degree, kernel)
+            # Where a cluster is nearly alone, refitting would lose its rows and not predict them.
+            weight = others.leverage * rows.weights
+            is_predicted = ~np.isnan(others.value[:, 0]) & (weight / (1 + weight) < EXTRAPOLATED)
+            error = np.where(is_predicted, combined - others.value[:, 0], error)
         e = e + error
     return e
 
 
-def _jackknife_covariance(sample: Sample, D_tilde: Array, e: Array) -> Array:
-    """The jackknife of the last step, with the left-out residuals e in place of its own.
+def _with_own_dummies(sample: Sample, D_tilde: Array, X: Array, leverage: Leverage) -> Array:
+    """D-tilde for the jackknife, where X = (1, D) may hold dummies for single rows or clusters.
+
+    Smoothing blurs such a dummy over its neighbours. Without its own cluster only the blur would
+    be left, and be fitted as if it were a regressor. So the dummy itself takes its place.
+    """
+    alone = leverage.rows[leverage.h == 1]
+    if not len(alone):
+        return D_tilde
+    combinations = (alone @ leverage.loadings).T
+    dummies = X @ combinations
+    blurred = D_tilde @ combinations[1:]
+    root = np.sqrt(sample.unit_weights)[:, None]
+    slopes, *_ = np.linalg.lstsq(root * blurred, root * D_tilde, rcond=COLLINEAR)
+    return np.column_stack([D_tilde + (dummies - blurred) @ slopes, np.ones(sample.n)])
+
+
+def _with_jackknife(sample: Sample, fit: Estimates, Z: Array, e: Array) -> Estimates:
+    """The jackknife of the last step, on the regressors Z, with the left-out residuals e.
 
     It divides each of them once more, by one minus the row's leverage in that step.
     """
-    basis = orthogonalise(D_tilde)
+    basis = orthogonalise(Z)
     w = sample.unit_weights
     bread = np.linalg.inv(gram(basis.Q, w, basis.Q))
-    fit = jackknife(sample, np.zeros(basis.rank), bread, [Equation(basis.Q, w * e, w)])
-    return fit.unscaled(basis).V
+    found = jackknife(sample, np.zeros(basis.rank), bread, [Equation(basis.Q, w * e, w)])
+    return replace(fit, covariance=found.covariance, jacobian=basis.T[: len(fit.theta)])
 
 
-def _with_lone_regressors(sample: Sample, fit: Estimates, D: Array) -> Estimates:
+def _with_lone_regressors(fit: Estimates, X: Array, leverage: Leverage | None) -> Estimates:
     """Mark any coefficient that rests on one row or cluster, or on trimmed rows alone.
 
-    Smoothing blurs such a dummy over its neighbours, but makes its noise no easier to measure.
+    Smoothing makes its noise no easier to measure, so this goes by X = (1, D) and its leverage.
     """
-    X = np.column_stack([np.ones(sample.n), D])
     null = orthogonalise(X).null[1:]
     if null.size:
         fit = replace(fit, null=null)
-    if sample.cov == "classical":
-        return fit
     slopes = np.eye(X.shape[1])[1:]
-    leverage = design_leverage(sample, X)
-    if not leverage.unseen(slopes).any():
+    if leverage is None or not leverage.unseen(slopes).any():
         return fit
     return replace(fit, leverage=leverage.transformed(slopes))
 

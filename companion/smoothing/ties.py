@@ -21,7 +21,8 @@ class Ties:
     step: float = 0.0  # the usual gap between values, if most are tied
     point_mass: bool = False
     design_effect: float = 1.0  # how many times noisier than independent draws the values are
-    copies: float = 1.0  # the part of that which all values share, as when rows are copied
+    shared_effect: float = 1.0  # the part of that which all values share, and heaps do not explain
+    copies: float = 1.0  # the same, if it is due to copied rows
 
 
 def describe_ties(values: Array, counts: Array) -> Ties:
@@ -37,13 +38,18 @@ def describe_ties(values: Array, counts: Array) -> Ties:
     if n == len(values) or counts @ counts / n <= HEAVILY_TIED:
         return Ties()
     effect = max(design_effect(values, counts), 1.0)
+    gaps = np.diff(values)
     mostly_tied = len(values) <= n / 2
+    # Whole numbers such as years of schooling tie, and heap, without any row being a copy.
+    is_lattice = np.isclose(np.median(gaps), gaps.min(), rtol=1e-3, atol=0)
+    shared = min(effect, float(np.median(counts)))
     return Ties(
         heavy=True,
-        step=float(np.median(np.diff(values))) if mostly_tied else 0.0,
+        step=float(np.median(gaps)) if mostly_tied else 0.0,
         point_mass=bool(counts.max() > POINT_MASS * n),
         design_effect=effect,
-        copies=min(effect, float(np.median(counts))),
+        shared_effect=shared,
+        copies=min(shared, float(np.gcd.reduce(counts.astype(int)))) if is_lattice else shared,
     )
 
 

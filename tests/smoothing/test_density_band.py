@@ -1,3 +1,5 @@
+import warnings
+
 import numpy as np
 import pytest
 from matplotlib.figure import Figure
@@ -160,3 +162,12 @@ def test_binning_hardly_moves_the_band(shape, clusters, monkeypatch):
     exact = fit.band(at, uniform=True)
     assert np.all(abs(binned["corrected"] - exact["corrected"]) < 0.02 * exact["se"])
     np.testing.assert_allclose(binned["upper"], exact["upper"], rtol=0.05)
+
+
+def test_heaps_among_whole_numbers_are_not_taken_for_copied_rows():
+    rng = np.random.default_rng(0)
+    years = np.where(rng.random(20_000) < 0.4, 12, rng.binomial(18, 0.7, 20_000))
+    with warnings.catch_warnings(action="ignore"):  # of spikes, which is not the point here
+        once, thrice = cp.kde(years), cp.kde(np.tile(years, 3))
+    assert not any("count as" in note for note in once.notes)
+    assert any("count as 20,000" in note for note in thrice.notes)

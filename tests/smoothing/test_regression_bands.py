@@ -96,6 +96,22 @@ def test_uniform_bands_hold_for_binary_and_skewed_outcomes(outcome):
     assert misses <= 6  # a true 95% band misses more often in one run in eighty
 
 
+@pytest.mark.filterwarnings("ignore:The band leaves out")
+@pytest.mark.parametrize("sign", [1, -1])
+def test_the_band_follows_a_logarithm_where_a_skewed_regressor_crowds(sign):
+    rng = np.random.default_rng(3)
+    at = np.array([0.05, 0.1, 0.3])
+    hits = []
+    for _ in range(20):
+        size = rng.lognormal(0, 2, 1000)
+        d = pd.DataFrame({"x": sign * size, "y": rng.normal(np.log(size))})
+        fit = cp.kernel_regression("y ~ x", d)
+        band = fit.band(sign * at)
+        hits.append((band["lower"] < np.log(at)) & (np.log(at) < band["upper"]))
+        assert fit.average_derivative().bse.notna().all()  # however sparse the tail
+    assert np.mean(hits) > 0.85
+
+
 def test_the_long_side_follows_the_long_tail():
     d = wave(500).assign(y=np.random.default_rng(2).lognormal(size=500))
     band, mirrored = (

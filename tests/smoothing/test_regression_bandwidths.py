@@ -4,8 +4,10 @@ import pytest
 
 import companion as cp
 from companion.smoothing.binned import search
+from companion.smoothing.binned.rows import BinnedRows
+from companion.smoothing.cross_validation import near_repeats
 from companion.smoothing.kernels import GAUSSIAN
-from tests.smoothing.plain import cross_validation
+from tests.smoothing.plain import SHAPES, cross_validation
 
 
 def elections(x, copies, seed=0):
@@ -27,8 +29,29 @@ def test_repeated_values_do_not_collapse_the_bandwidth(n, copies, decimals):
     assert "leaves them out together" in fit.notes[0]
 
 
+@pytest.mark.parametrize("jitter", [1e-9, 1e-4, 1e-3])
+@pytest.mark.parametrize(("n", "copies"), [(1500, 2), (100, 10)])
+def test_nor_do_values_that_nearly_repeat(n, copies, jitter):
+    rng = np.random.default_rng(1)
+    once, repeated = elections(rng.uniform(size=n), copies)
+    near = repeated.assign(x=rng.normal(repeated["x"], jitter))
+    fit = cp.kernel_regression("y ~ x", near)
+    assert fit.bandwidth["x"] > cp.kernel_regression("y ~ x", once).bandwidth["x"] / 3
+    assert "nearly repeat" in fit.notes[0]
+    at = np.linspace(0.2, 0.8, 13)
+    declared = cp.kernel_regression("y ~ x", near, bandwidth=fit.bandwidth, cluster="election")
+    assert fit.band(at)["se"].median() > 0.8 * declared.band(at)["se"].median()
+
+
+@pytest.mark.parametrize("shape", ["normal", "skewed", "long tails", "gap", "heaped"])
+def test_independent_rows_are_not_taken_for_near_repeats(shape):
+    x = SHAPES[shape](np.random.default_rng(0), 3000)
+    rows = BinnedRows(x[:, None], x[:, None])
+    assert all(near_repeats(rows, share * rows.spread) is None for share in (1e-4, 1e-3, 1e-2))
+
+
 @pytest.mark.parametrize("seed", range(4))
-def test_nor_do_they_when_the_curve_is_flat(seed):
+def test_nor_do_repeats_when_the_curve_is_flat(seed):
     _, repeated = elections(np.random.default_rng(seed).uniform(size=50), 5, seed)
     flat = repeated.assign(y=repeated["y"] - np.sin(6 * repeated["x"]))
     assert cp.kernel_regression("y ~ x", flat).bandwidth["x"] > 0.01

@@ -131,6 +131,20 @@ def test_a_dummy_of_one_cluster_has_no_standard_error(cov):
     assert fit.bse.isna().tolist() == [False, True]
 
 
+@pytest.mark.filterwarnings("ignore:No standard error is given")
+@pytest.mark.parametrize(("sizes", "shift"), [([170, 30], 0), ([170, 30], 3), ([130, 50, 20], 3)])
+def test_dummies_nested_in_a_few_clusters_leave_errors_like_those_of_ols(sizes, shift):
+    ratios = []
+    for seed in range(8):
+        g = np.arange(len(sizes)).repeat(sizes)
+        d = draw(200, seed).assign(g=g, part=2 * g + np.arange(200) % 2)
+        d = d.assign(y=d["y"] + 30 * g - np.cos(d["x"]), x=d["x"] + shift * g)
+        fit = cp.robinson("y ~ d + C(part)", d, controls="x", cluster="g")
+        assert fit.nobs > 190
+        ratios.append(fit.bse["d"] / cp.ols("y ~ d + C(part) + x", d).bse["d"])
+    assert max(ratios) < 8  # leaving out the large cluster multiplies the noise by about three
+
+
 @pytest.mark.parametrize("cluster", [None, "g"])
 def test_the_jackknife_is_close_to_refitting_everything(cluster):
     d = draw(120).assign(g=np.arange(120) // 10, x=lambda f: np.tanh(f["x"]))

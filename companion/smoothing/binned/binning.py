@@ -122,6 +122,12 @@ def _join(pieces: Sequence[Points]) -> Points:
     return Points._make(None if f[0] is None else np.concatenate(f, axis=-1) for f in fields)
 
 
+def run_labels(columns: Array) -> Codes:
+    """A number for each point, which rises by one wherever any of its ``columns`` changes."""
+    starts = run_starts(columns)
+    return np.arange(len(starts)).repeat(np.diff(starts, append=columns.shape[1]))
+
+
 def middle_range(x: Array) -> tuple[float, float]:
     """The ends of the middle 95% of sorted values, or of all of them if those are tied."""
     tail = (len(x) - 1) // 40  # 2.5% of the rows

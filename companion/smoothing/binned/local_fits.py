@@ -59,27 +59,37 @@ def fits_at_rows(
         return fit_points(points, X[chosen], h, degree, kernel, rows.spread, own)
 
     if rows.n <= exact or degree == 0:
-        fits = fit(slice(None))
-    else:
-        # One row of each bin gets a fit of its own, whose slopes carry it to the others.
-        order, cells = rows.in_cells(rows.rows, widths / 2 if rows.d == 1 else widths)
-        starts = run_starts(cells if group is None else [*cells, group[order]])
-        sizes = np.diff(starts, append=rows.n)
-        knots = order[starts + sizes // 2]
-        its_knot = np.empty(rows.n, np.intp)
-        its_knot[order] = np.arange(len(knots)).repeat(sizes)
-        fits = LocalFits._make(field[its_knot] for field in fit(knots))
-        rise = np.einsum("ij,ijk->ik", X - X[knots[its_knot]], np.nan_to_num(fits.slopes))
-        fits = fits._replace(value=fits.value + rise)
-    fits = fits._replace(value=fits.value + rows.level)
-    return LocalFits._make(rows.unsorted(field) for field in fits)
+        fits = LocalFits._make(rows.unsorted(field) for field in fit(slice(None)))
+        return fits._replace(value=fits.value + rows.level)
+
+    # One row of each bin gets a fit of its own, whose slopes carry it to the others.
+    knots, its_knot = _middles_of_bins(rows, widths / 2 if rows.d == 1 else widths)
+    at_knots = fit(knots)
+    value = at_knots.value[its_knot] + rows.level
+    for x, slopes in zip(X.T, np.nan_to_num(at_knots.slopes).swapaxes(0, 1), strict=True):
+        run = rows.unsorted(x) - x[knots][its_knot]
+        value += run[:, None] * slopes[its_knot]
+    return LocalFits(value, at_knots.slopes[its_knot], at_knots.leverage[its_knot])
 
 
-def predictions_without_cluster(
+def _middles_of_bins(rows: BinnedRows, widths: Array) -> tuple[Codes, Codes]:
+    """A sorted row from the middle of each bin, and the bin of each row in the order given."""
+    order, cells = rows.in_cells(rows.rows, widths)
+    group = rows.rows.group
+    starts = run_starts(cells if group is None else [*cells, group[order]])
+    sizes = np.diff(starts, append=rows.n)
+    its_bin = np.empty(rows.n, np.intp)
+    its_bin[rows.order[order]] = np.arange(len(starts)).repeat(sizes)
+    return order[starts + sizes // 2], its_bin
+
+
+def fits_without_cluster(
     rows: BinnedRows, cluster: Codes, h: Array, degree: int, kernel: Kernel
-) -> Array:
-    """Each row's outcomes as the other clusters predict them, or NaN if they are too far away."""
-    return rows.unsorted(fits_at_rows(rows.grouped(cluster), h, degree, kernel).value)
+) -> LocalFits:
+    """The fit at each row from the other clusters alone, or NaN if they are too far away."""
+    return LocalFits._make(
+        map(rows.unsorted, fits_at_rows(rows.grouped(cluster), h, degree, kernel))
+    )
 
 
 def fit_points(

@@ -20,6 +20,7 @@ from companion.smoothing.cross_validation import (
     WIDEST_BIN,
     WIDEST_CELL,
     prediction_errors,
+    typical_bandwidth,
 )
 from companion.smoothing.kernels import SMOOTH, Kernel
 
@@ -63,11 +64,6 @@ class Minimum(NamedTuple):
     middle_only: bool  # outlying rows were not scored
     at_floor: bool
     at_ceiling: bool
-
-
-def typical_bandwidth(n: int, d: int) -> float:
-    """The normal reference rule, in spreads: the middle 95% span about four standard deviations."""
-    return float(n ** (-1 / (4 + d)) / 4)
 
 
 def minimise(

@@ -109,7 +109,7 @@ def test_rough_fits_without_each_cluster_are_close_to_refits(d):
     X, cluster = rng.uniform(size=(3000, d)), rng.integers(6, size=3000)
     y = np.sin(4 * X).sum(axis=1) + rng.normal(size=6)[cluster] + rng.normal(size=3000)
     h, K = np.full(d, 0.1), KERNELS["gaussian"]
-    ours = local_fits.predictions_without_cluster(BinnedRows(X, y[:, None]), cluster, h, 1, K)
+    ours = local_fits.fits_without_cluster(BinnedRows(X, y[:, None]), cluster, h, 1, K).value
     refits = [local_weights(X, X[i], h, 1, K, cluster != cluster[i]) @ y for i in range(40)]
     np.testing.assert_allclose(ours[:40, 0], refits, atol=0.05)
 
