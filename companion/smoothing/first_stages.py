@@ -16,7 +16,6 @@ from companion.inputs.sample import Sample
 from companion.smoothing.binned.local_fits import fits_at_rows
 from companion.smoothing.binned.rows import BinnedRows, column_blocks, spreads
 from companion.smoothing.binned.search import minimise
-from companion.smoothing.cross_validation import merge_repeats
 from companion.smoothing.kernels import Kernel
 from companion.smoothing.regression_bandwidths import (
     RULES,
@@ -24,6 +23,7 @@ from companion.smoothing.regression_bandwidths import (
     minimise_without_twins,
     read_bandwidths,
 )
+from companion.smoothing.repeats import merge_repeats
 
 RANKS = "ranks of"  # names the axis of controls in a table of bandwidths that apply to ranks
 WIDEST = 1.0  # times n^(-1/(4+d)), which is the normal reference bandwidth for normal scores

@@ -23,9 +23,9 @@ from companion.smoothing.binned.band_terms import BLOCK, Terms, gather_terms
 from companion.smoothing.binned.binning import middle_range
 from companion.smoothing.binned.local_fits import fits_at_rows, fits_without_cluster
 from companion.smoothing.binned.rows import BinnedRows
-from companion.smoothing.cross_validation import repeats_may_share_noise, share_noise, value_labels
 from companion.smoothing.kernels import GAUSSIAN, Kernel
 from companion.smoothing.polynomials import coefficient_weights, distances, own_fits
+from companion.smoothing.repeats import repeats_may_share_noise, share_noise, value_labels
 
 WIDEST_BAND = 0.3  # spreads times n^(-1/(4+d)), which is about the normal reference bandwidth
 NEIGHBOURHOOD = 2  # bandwidths: wide enough to average several times as many squared residuals
@@ -146,7 +146,7 @@ def weighted_sums(fit: Regression, terms: Terms, at: Array, H: Array, slope: int
         centre=q @ (w * terms.points.y[0]) + level,
         se=se,
         correlation=np.append(1.0, correlation),
-        df=satterthwaite(terms.sizes @ q.T**2, terms.count),
+        df=satterthwaite(terms.sizes @ q.T**2, terms.units),
         squares=q**2 @ terms.squared_weights,
         cubes=(q**2 * q) @ terms.cubed_weights,
         nearby_variance=(wider @ terms.squared_scores) / (wider @ terms.squared_weights),

@@ -11,15 +11,15 @@ from companion.errors import InputError, Notes, listing, require_choice
 from companion.smoothing.binned.local_fits import fits_at_rows
 from companion.smoothing.binned.rows import BinnedRows
 from companion.smoothing.binned.search import WIDEST, Minimum, minimise
-from companion.smoothing.cross_validation import (
+from companion.smoothing.curve import given_bandwidths
+from companion.smoothing.kernels import Kernel
+from companion.smoothing.repeats import (
     merge_repeats,
     near_repeats,
     repeats_may_share_noise,
     share_noise,
     value_labels,
 )
-from companion.smoothing.curve import given_bandwidths
-from companion.smoothing.kernels import Kernel
 
 RULES = ("cv", "rule-of-thumb")
 PILOT_DEGREE = 4

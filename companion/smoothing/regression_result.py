@@ -19,9 +19,9 @@ from companion.results.result import Result
 from companion.smoothing.average_derivative import AverageSlopes, average_slopes, label_slopes
 from companion.smoothing.bands import Pointwise
 from companion.smoothing.binned.binning import BINS, EXACT, knots_among
-from companion.smoothing.binned.rows import BinnedRows
+from companion.smoothing.binned.rows import BinnedRows, typical_bandwidth
 from companion.smoothing.binned.search import NARROWEST, STEP_BANDWIDTHS
-from companion.smoothing.cross_validation import criterion, typical_bandwidth
+from companion.smoothing.cross_validation import criterion
 from companion.smoothing.curve import Curve, given_bandwidths
 from companion.smoothing.polynomials import LocalFits
 from companion.smoothing.regression_bands import Regression, is_binary, pointwise

@@ -170,7 +170,7 @@ def robinson(
         left_out = _left_out_residuals(sample, stages, V, tilde, leverage, fit.theta, degree, K)
         Z = _with_own_dummies(used, D_tilde, design_matrix, unsmoothed)
         fit = _with_jackknife(used, fit, Z, left_out[rows])
-    fit = _with_lone_regressors(fit, design_matrix, unsmoothed)
+    fit = _with_design_leverage(fit, design_matrix, unsmoothed)
 
     # Label.
     fit = identified.for_all_regressors(fit, sample.notes)
@@ -269,7 +269,7 @@ def _with_jackknife(sample: Sample, fit: Estimates, Z: Array, e: Array) -> Estim
     return replace(fit, covariance=found.covariance, jacobian=basis.T[: len(fit.theta)])
 
 
-def _with_lone_regressors(fit: Estimates, X: Array, leverage: Leverage | None) -> Estimates:
+def _with_design_leverage(fit: Estimates, X: Array, leverage: Leverage | None) -> Estimates:
     """Mark any coefficient that rests on one row or cluster, or on trimmed rows alone.
 
     Smoothing makes its noise no easier to measure, so this goes by X = (1, D) and its leverage.

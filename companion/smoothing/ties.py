@@ -38,19 +38,24 @@ def describe_ties(values: Array, counts: Array) -> Ties:
     if n == len(values) or counts @ counts / n <= HEAVILY_TIED:
         return Ties()
     effect = max(design_effect(values, counts), 1.0)
-    gaps = np.diff(values)
     mostly_tied = len(values) <= n / 2
     # Whole numbers such as years of schooling tie, and heap, without any row being a copy.
-    is_lattice = np.isclose(np.median(gaps), gaps.min(), rtol=1e-3, atol=0)
+    is_lattice = are_evenly_spaced(values)
     shared = min(effect, float(np.median(counts)))
     return Ties(
         heavy=True,
-        step=float(np.median(gaps)) if mostly_tied else 0.0,
+        step=float(np.median(np.diff(values))) if mostly_tied else 0.0,
         point_mass=bool(counts.max() > POINT_MASS * n),
         design_effect=effect,
         shared_effect=shared,
         copies=min(shared, float(np.gcd.reduce(counts.astype(int)))) if is_lattice else shared,
     )
+
+
+def are_evenly_spaced(values: Array) -> bool:
+    """Whether most gaps between distinct, rising values are as small as the smallest."""
+    gaps = np.diff(values)
+    return bool(np.isclose(np.median(gaps), gaps.min(), rtol=1e-3, atol=0))
 
 
 def design_effect(values: Array, counts: Array) -> float:

@@ -5,8 +5,8 @@ import pytest
 import companion as cp
 from companion.smoothing.binned import search
 from companion.smoothing.binned.rows import BinnedRows
-from companion.smoothing.cross_validation import near_repeats
 from companion.smoothing.kernels import GAUSSIAN
+from companion.smoothing.repeats import near_repeats
 from tests.smoothing.plain import SHAPES, cross_validation
 
 

@@ -27,7 +27,7 @@ class Terms(NamedTuple):
     points: Points
     scores: Matrix  # w_i e_i, which adds in squares among independent rows
     sizes: Matrix  # w_i^2
-    count: Array | float  # how many independent rows or clusters a row of ``sizes`` stands for
+    units: Array | float  # how many independent rows or clusters a row of ``sizes`` stands for
     squared_scores: Array
     squared_weights: Array
     cubed_weights: Array
@@ -46,18 +46,18 @@ def gather_terms(
 
     squared_scores = by_point(score**2)
     squared_weights = by_point(w**2)
-    count: Array | float = 1
+    units: Array | float = 1
     if cluster is None:
         scores = diags_array(np.sqrt(squared_scores))
         sizes = diags_array(squared_weights)
         fourth_powers = np.maximum(by_point((w**2) ** 2), np.finfo(float).tiny)
-        count = np.maximum(squared_weights**2 / fourth_powers, 1)
+        units = np.maximum(squared_weights**2 / fourth_powers, 1)
     else:
         cells = (cluster[rows.order], nearest)
         shape = (cluster.max() + 1, len(points.w))
         scores = csr_array((score, cells), shape)
         sizes = csr_array((w**2, cells), shape)
-    return Terms(points, scores, sizes, count, squared_scores, squared_weights, by_point(w**2 * w))
+    return Terms(points, scores, sizes, units, squared_scores, squared_weights, by_point(w**2 * w))
 
 
 def points_and_nearest(rows: BinnedRows, h: Array, kernel: Kernel) -> tuple[Points, Codes]:

@@ -18,7 +18,7 @@ from companion.smoothing.binned.windows import require_few_pairs, windows
 from companion.smoothing.kernels import Kernel
 from companion.smoothing.polynomials import LocalFits, distances, polynomial, read_off
 
-BATCH = 20_000  # places whose local moments are held at a time
+BATCH = 10_000  # places whose local moments are held at a time
 KNOTS = 2 * BINS  # to a bandwidth, between which a straight line is as good as the curve
 ROUGH_BINS = 2  # to a bandwidth: enough for residuals, which are far larger than the curve's error
 ROUGH_EXACT = 150  # distinct rows on a line, past which such rough bins save time
@@ -66,9 +66,9 @@ def fits_at_rows(
     knots, its_knot = _middles_of_bins(rows, widths / 2 if rows.d == 1 else widths)
     at_knots = fit(knots)
     value = at_knots.value[its_knot] + rows.level
-    for x, slopes in zip(X.T, np.nan_to_num(at_knots.slopes).swapaxes(0, 1), strict=True):
+    for j, x in enumerate(X.T):
         run = rows.unsorted(x) - x[knots][its_knot]
-        value += run[:, None] * slopes[its_knot]
+        value += run[:, None] * np.nan_to_num(at_knots.slopes[:, j])[its_knot]
     return LocalFits(value, at_knots.slopes[its_knot], at_knots.leverage[its_knot])
 
 
@@ -129,10 +129,13 @@ def fit_points(
 
     if len(at) <= BATCH:
         return fit(at, without)
-    batches = np.array_split(np.argsort(at[:, 0]), 1 + len(at) // BATCH)
-    pieces = [fit(at[batch], pick(without, batch)) for batch in batches]
-    position = np.argsort(np.concatenate(batches))
-    return LocalFits._make(np.concatenate(field)[position] for field in zip(*pieces, strict=True))
+    outcomes = len(points.y)
+    shapes = [(outcomes,), (len(h) if degree else 0, outcomes), ()]
+    fits = LocalFits._make(np.empty((len(at), *shape)) for shape in shapes)
+    for batch in np.array_split(np.argsort(at[:, 0]), 1 + len(at) // BATCH):
+        for field, found in zip(fits, fit(at[batch], pick(without, batch)), strict=True):
+            field[batch] = found
+    return fits
 
 
 def _interpolated(fit: Callable[[Array], LocalFits], x: Array, width: float) -> LocalFits:

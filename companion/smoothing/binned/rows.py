@@ -140,3 +140,8 @@ def sharing_a_bandwidth(H: Array, n: int) -> Iterator[tuple[Codes, Array]]:
     for h in np.unique(H, axis=0):
         for columns in column_blocks(np.flatnonzero((h == H).all(axis=1)), n):
             yield columns, h
+
+
+def typical_bandwidth(n: int, d: int) -> float:
+    """The normal reference rule, in spreads: the middle 95% span about four standard deviations."""
+    return float(n ** (-1 / (4 + d)) / 4)

@@ -12,17 +12,16 @@ import numpy as np
 from companion.arrays import Array, Codes
 from companion.smoothing.bandwidths import refine
 from companion.smoothing.binned.binning import Points
-from companion.smoothing.binned.rows import BinnedRows
+from companion.smoothing.binned.rows import BinnedRows, typical_bandwidth
 from companion.smoothing.cross_validation import (
     CELL_BINS,
     EXTRAPOLATED,
-    FEW_STEPS,
     WIDEST_BIN,
     WIDEST_CELL,
     prediction_errors,
-    typical_bandwidth,
 )
 from companion.smoothing.kernels import SMOOTH, Kernel
+from companion.smoothing.repeats import FEW_STEPS
 
 WIDEST = 32.0  # where the fit is one global polynomial
 NARROWEST = 1 / 15  # of the typical bandwidth, unless the criterion is still falling there

@@ -14,19 +14,22 @@ from companion.errors import InputError
 from companion.smoothing.binned.binning import CHUNK
 
 MAX_PAIRS = 5_000_000_000  # of places and points, which is a few minutes' work
+SAMPLED_PLACES = 30  # enough to estimate that number
 NEARLY_ALL = 0.8  # with more of the points in reach, skipping the others saves no time
 BOX_PLACES = 64  # neighbouring places that share one search for points, with several regressors
 BOX_PAIRS = 1_000_000  # with fewer in all, that search costs more than it saves
 
 
 def require_few_pairs(X: Array, at: Array, reach: Array) -> None:
-    """Refuse a job that would take too long, judging by the first regressor."""
+    """Refuse a job that would take too long, judging by a sample of the places."""
     if X.shape[1] * len(at) <= MAX_PAIRS:
         return
-    pairs = _ranges(X[0], at[:, 0], reach[0])[1].sum()
+    sampled = at[:: 1 + len(at) // SAMPLED_PLACES]
+    in_reach = [np.all(np.abs(X.T - x) <= reach, axis=1).sum() for x in sampled]
+    pairs = round(np.mean(in_reach) * len(at))
     if pairs > MAX_PAIRS:
         raise InputError(
-            f"This needs {pairs:,} kernel weights, past the limit of {MAX_PAIRS:,}. "
+            f"This needs about {pairs:,} kernel weights, past the limit of {MAX_PAIRS:,}. "
             "Use fewer points, rows or variables."
         )
 

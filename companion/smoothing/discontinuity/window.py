@@ -12,6 +12,7 @@ import numpy as np
 from numpy.polynomial.polynomial import polyvander
 
 from companion.arrays import Array, Codes, pick, run_starts
+from companion.smoothing.bandwidths import NORMAL_IQR
 from companion.smoothing.discontinuity.local_fits import (
     LocalPolynomial,
     inside,
@@ -23,7 +24,6 @@ from companion.smoothing.discontinuity.local_fits import (
 from companion.smoothing.discontinuity.rows import Rows
 
 NORMAL_REFERENCE = 2.576  # Silverman's constant for the half-width of a triangular kernel
-NORMAL_IQR = 1.349  # the interquartile range of the standard normal
 REGULARISATION = 3  # variances added to a squared bias, lest one near zero give an endless window
 QUARTIC = 4
 
@@ -113,7 +113,7 @@ def residual_window(rows: Rows, h: float) -> float:
     if near.cluster is not None:
         clusters = [np.count_nonzero(np.bincount(near.cluster[side])) for side in sides(near.x)]
         values = [len(own) for own in _distances(near.x)]
-        counts = list(np.maximum(clusters, values))
+        counts = np.maximum(clusters, values).tolist()
     return h if min(counts) >= FEWEST_ROWS else 2 * h
 
 
@@ -152,7 +152,7 @@ def _plug_in(
         fit = local_polynomial(near.x, near.w, pilot, degree)
         weights = fit.weights(j)
         V += near.variance(weights, fit)
-        bias_per_unit = weights @ polyvander(near.x, degree + 1)[:, -1]
+        bias_per_unit = float(weights @ polyvander(near.x, degree + 1)[:, -1])
 
         wide = half.within(window)
         higher = local_polynomial(wide.x, wide.w, window, degree + 1)
