@@ -41,10 +41,10 @@ class Points(NamedTuple):
         return Points._make(None if field is None else field[..., rows] for field in self)
 
 
-def merge(points: Points, cells: Array) -> Points:
+def merge(points: Points, cells: Array | Codes) -> Points:
     """Replace each run of points that share a cell by one point, or by two on a line.
 
-    ``cells`` has the shape of ``points.X``. Passing that itself merges ties.
+    ``cells`` has a column for each point. Passing ``points.X`` itself merges ties.
     """
     starts = run_starts(cells if points.group is None else [*cells, points.group])
     if len(starts) == len(points.w):

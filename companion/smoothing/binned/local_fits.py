@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from companion.arrays import Array, Codes, pick, run_starts
+from companion.arrays import Array, Codes, pick
 from companion.smoothing.binned.binning import BINS, EXACT, Points, knots_among
 from companion.smoothing.binned.rows import BinnedRows
 from companion.smoothing.binned.windows import require_few_pairs, windows
@@ -50,12 +50,12 @@ def fits_at_rows(
     """Rougher fits at every row, in the order given. A row's group, if any, is left out."""
     widths = np.minimum(h, rows.spread) / bins
     exact = ROUGH_EXACT if rows.d == 1 else EXACT
-    points = rows.points(widths, exact)
     X = rows.rows.X.T
     group = rows.rows.group
 
     def fit(chosen: Any) -> LocalFits:
         own = None if group is None else group[chosen]
+        points = rows.points(widths, exact)
         return fit_points(points, X[chosen], h, degree, kernel, rows.spread, own)
 
     if rows.n <= exact or degree == 0:
@@ -74,12 +74,11 @@ def fits_at_rows(
 
 def _middles_of_bins(rows: BinnedRows, widths: Array) -> tuple[Codes, Codes]:
     """A sorted row from the middle of each bin, and the bin of each row in the order given."""
-    order, cells = rows.in_cells(rows.rows, widths)
-    group = rows.rows.group
-    starts = run_starts(cells if group is None else [*cells, group[order]])
-    sizes = np.diff(starts, append=rows.n)
+    order, labels = rows.in_cells(rows.rows, widths)
+    sizes = np.bincount(labels)
+    starts = sizes.cumsum() - sizes
     its_bin = np.empty(rows.n, np.intp)
-    its_bin[rows.order[order]] = np.arange(len(starts)).repeat(sizes)
+    its_bin[rows.order[order]] = labels
     return order[starts + sizes // 2], its_bin
 
 

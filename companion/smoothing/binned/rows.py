@@ -14,6 +14,7 @@ from companion.smoothing.binned.binning import (
     Points,
     merge,
     middle_range,
+    run_labels,
 )
 
 FOLDS = 10  # bins cannot mix clusters, so many rows are left out a tenth of the clusters at a time
@@ -43,16 +44,16 @@ class BinnedRows:
         if self.d == 1 and group is None:
             self.order = np.argsort(X[:, 0])
             columns = X.T.take(self.order, axis=1)
-            self._ascending = columns
+            ascending = columns
         else:
             keys = [*X.T[::-1]] if group is None else [*X.T[::-1], group]
             self.order = np.lexsort(keys)  # by group, then by the first regressor, and so on
             columns = X.T.take(self.order, axis=1)
-            self._ascending = np.sort(columns)
-        self.low, self.high = np.transpose([middle_range(x) for x in self._ascending])
+            ascending = np.sort(columns)
+        self.low, self.high = np.transpose([middle_range(x) for x in ascending])
         self.spread = self.high - self.low
-        self.least = self._ascending[:, 0]
-        self.most = self._ascending[:, -1]
+        self.least = columns.min(axis=1)
+        self.most = columns.max(axis=1)
 
         self.level = Y.mean(axis=0)
         y = Y.T.take(self.order, axis=1) - self.level[:, None]
@@ -70,7 +71,8 @@ class BinnedRows:
     @cached_property
     def values(self) -> list[Array]:
         """The distinct values of each regressor, rising."""
-        return [x[run_starts([x])] for x in self._ascending]
+        is_rising = self.d == 1 and self.rows.group is None
+        return [x[run_starts([x])] for x in (self.rows.X if is_rising else np.sort(self.rows.X))]
 
     @cached_property
     def step(self) -> Array:
@@ -88,17 +90,18 @@ class BinnedRows:
         if len(points.w) > exact and self.d == 1:
             points = self._nested.no_wider_than(widths[0])
         elif len(points.w) > exact:
-            order, cells = self.in_cells(points, widths)
-            points = merge(points.take(order), cells)
+            order, labels = self.in_cells(points, widths)
+            points = merge(points.take(order), labels[None])
         if points.group is None and (self.d == 1 or points is self.distinct):
             return points
         return points.take(np.argsort(points.X[0], kind="stable"))
 
-    def in_cells(self, points: Points, widths: Array) -> tuple[Codes, Array]:
-        """An order that puts together the points of each group and bin, and their bins in it."""
+    def in_cells(self, points: Points, widths: Array) -> tuple[Codes, Codes]:
+        """An order that puts together the points of each group and bin, and their labels in it."""
         cells = np.floor((points.X - self.low[:, None]) / widths[:, None] + EDGE_SHIFT)
-        order = np.lexsort([*cells] if points.group is None else [*cells, points.group])
-        return order, cells[:, order]
+        keys = cells if points.group is None else np.vstack([cells, points.group])
+        order = np.lexsort(keys)
+        return order, run_labels(keys[:, order])
 
     def is_beyond(self, at: Array) -> Mask:
         """Which points lie well outside the range of some regressor."""
