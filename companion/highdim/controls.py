@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from formulaic.parser.types import Term
 
 from companion.arrays import Array, Codes, Mask
 from companion.errors import IdentificationError, InputError, listing
 from companion.inputs.design import Design
 from companion.inputs.formula import Side
-from companion.inputs.sample import Sample
+from companion.inputs.sample import Sample, codes_of
 from companion.numerics.basis import MAX_COEFFICIENTS
 
 FEWEST_ROWS = 10  # with fewer, the best of a few candidates fits even pure noise
@@ -56,6 +57,11 @@ def candidates(sample: Sample, side: Side, may_be_empty: bool = False) -> Contro
     kept = np.flatnonzero(useful)[np.argsort(names[useful])]
     positions = kept + 1  # the design starts with its intercept
     return Controls(X[:, kept], design, positions, means[kept], spreads[kept])
+
+
+def has_three_levels(sample: Sample, term: Term) -> bool:
+    """Whether a term of factors has such a one. If not, it is the same as columns of 0 and 1."""
+    return any(codes_of(sample.frame[name]).max() >= 2 for name in Side.of([term]).variables)
 
 
 def standardised(X: Array) -> tuple[Array, Array, Array]:
@@ -112,6 +118,12 @@ def require_variation(names: Sequence[str], left: Array) -> None:
         )
 
 
+def too_many_to_fit(X: Array, spent: int) -> bool:
+    """Whether X's columns use up the rows, of which ``spent`` are gone, or pass the limit."""
+    n, p = X.shape
+    return p > min(max(n - spent - FEWEST_ROWS, 0), MAX_COEFFICIENTS)
+
+
 def unexplained(X: Array, T: Array, spent: int = 0) -> Array:
     """A bound on the share of each standardised target that least squares on ``X`` leaves.
 
@@ -123,7 +135,7 @@ def unexplained(X: Array, T: Array, spent: int = 0) -> Array:
         return root_mean_square(T) ** 2
     spreads = root_mean_square(X)
     spreads = np.where(spreads > 0, spreads, 1)
-    if p > min(max(n - spent - FEWEST_ROWS, 0), MAX_COEFFICIENTS):
+    if too_many_to_fit(X, spent):
         # So many columns together fit anything, so they are tried one at a time.
         correlations = T.T @ X / (n * spreads)
         return np.minimum(root_mean_square(T) ** 2, 1 - np.abs(correlations).max(axis=1))

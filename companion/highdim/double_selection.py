@@ -19,9 +19,11 @@ from companion.highdim.controls import (
     require_variation,
     root_mean_square,
     standardised,
+    too_many_to_fit,
     unexplained,
 )
 from companion.highdim.lasso import MARGIN, plug_in_lasso
+from companion.highdim.omitted import missed_controls
 from companion.highdim.overfitting import Overfitting, outnumber_clusters
 from companion.highdim.whole import (
     Kept,
@@ -35,12 +37,14 @@ from companion.inference.absorbed import is_nested
 from companion.inference.estimates import Estimates
 from companion.inputs.formula import parse, parse_side
 from companion.inputs.sample import Sample, column_names, prepare
-from companion.numerics.basis import RANK_TOLERANCE
+from companion.numerics.basis import MAX_COEFFICIENTS, RANK_TOLERANCE
 from companion.regression.ols import regress
 from companion.results.labels import label, terms_of
 from companion.results.result import Result
 
 METHODS = ("double-selection", "partialling-out")
+# With fewer rows for each candidate, keeping them all would more than double the variance.
+ROWS_PER_TESTED = 2
 
 
 def select_twice(
@@ -100,7 +104,8 @@ def double_selection(
     cov, cluster, weights, absorb
         As in :func:`ols`. Clusters and weights also enter the lasso's penalty. With the
         jackknife the penalty allows for fixed effects and for few clusters, and controls are
-        also sought within and between clusters. So the other kinds may select differently.
+        also sought within and between clusters. And if the rows are enough to fit them all, an F
+        test adds any that matter only together. So the other kinds may select differently.
 
     Examples
     --------
@@ -135,7 +140,7 @@ def double_selection(
     # Regress on the union of the selections.
     fit, k = _final_regression(sample, Y, D, pool.X[:, choice.union], kept)
     if method == "partialling-out":
-        fit = _partialling_out(sample, choice.residuals, fit, k)
+        fit = _partialling_out(sample, choice.residuals(), fit, k)
     fit = _without(choice.determined, fit)
 
     # Label.
@@ -148,7 +153,12 @@ def double_selection(
         sample.notes.append(
             f"Kept {listing(whole)} whole, since a factor's effects are not sparse."
         )
-    elif not choice.union.any():
+    if choice.missed.any():
+        sample.notes.append(
+            f"Added {listing(pool.named(choice.missed))}, since the controls that the lassos left "
+            "out were jointly significant."
+        )
+    if not (whole or choice.union.any()):
         sample.notes.append("The lasso selected no control, so this is OLS without the candidates.")
     return label(
         DoubleSelectionResult,
@@ -183,9 +193,10 @@ class _Choice(NamedTuple):
     by_target: Mask  # as from select_twice
     union: Mask  # which also has every column of the terms that entered whole
     entered: list[str]
+    missed: Mask  # columns that the F test added
     free: int  # candidates of which the kept controls leave something
     determined: Mask  # treatments of which the controls leave nothing
-    residuals: Array  # of each target on its own selection
+    residuals: Callable[[], Array]  # of each target on its own selection
 
 
 def _choose(sample: Sample, names: Sequence[str], T: Array, pool: Controls, kept: Kept) -> _Choice:
@@ -209,21 +220,29 @@ def _choose(sample: Sample, names: Sequence[str], T: Array, pool: Controls, kept
         by_target |= _select_between(sample, T_left, X_left)
     picked = np.logical_or.reduce(by_target)
     completed, entered = complete_terms(pool, T_left, X_left, picked, sample.n - kept.count)
+    missed = _missed(sample, T_left, X_left, picked | completed, pool, kept)
+    completed = completed | missed
 
-    # Each target's post-lasso residuals, for partialling out and for the same check again.
-    residuals = np.empty_like(T)
-    for j, own in enumerate(by_target):
-        residuals[:, j], _ = partial_out(X_left[:, own | completed], T_scaled[:, j])
-    share_left = np.minimum(share_left, root_mean_square(residuals) ** 2)
+    # The same check again, since a selection can be fitted where all the candidates could not.
+    own = by_target | completed
+    if too_many_to_fit(X_left, spent):
+        share_left = np.minimum(share_left, np.mean(_residuals(T_scaled, X_left, own) ** 2, axis=0))
     _require_some_variation(names, share_left)
     return _Choice(
         by_target=by_target,
         union=picked | completed,
         entered=entered,
+        missed=missed,
         free=int(X_left.any(axis=0).sum()),
         determined=share_left[1:] < DETERMINED,
-        residuals=residuals * root_mean_square(T_left) * units,
+        residuals=partial(_residuals, T_left * units, X_left, own),
     )
+
+
+def _residuals(T: Array, X: Array, selections: Mask) -> Array:
+    """What least squares on its own selection leaves of each target."""
+    pairs = zip(T.T, selections, strict=True)
+    return np.column_stack([partial_out(X[:, own], target)[0] for target, own in pairs])
 
 
 def _select(sample: Sample, T: Array, X: Array, pool: Controls, kept: Kept) -> Mask:
@@ -264,6 +283,22 @@ def _select_between(sample: Sample, T: Array, X: Array) -> Mask:
     if free.any() and sample.units >= FEWEST_ROWS:
         selections[:, free] = select_twice(T[:, 0], T[:, 1:], X[:, free])
     return selections
+
+
+def _missed(sample: Sample, T: Array, X: Array, selected: Mask, pool: Controls, kept: Kept) -> Mask:
+    """:func:`missed_controls`, if the rows are enough to fit all the candidates."""
+    missed = np.zeros_like(selected)
+    free = X.any(axis=0)
+    for columns, units in Overfitting.of(pool.X, sample.cluster).groups[1:]:
+        if columns.sum() * ROWS_PER_TESTED > units:  # these would fit the clusters' means
+            free = free & (selected | ~columns)
+    rows = sample.n - kept.count
+    if sample.cov == "jackknife" and 0 < free.sum() <= min(
+        rows / ROWS_PER_TESTED, MAX_COEFFICIENTS
+    ):
+        columns = slice(None) if free.all() else free  # a slice makes no copy
+        missed[columns] = missed_controls(T, X[:, columns], selected[columns], rows, sample.cluster)
+    return missed
 
 
 def _worth_splitting(sample: Sample, kept: Kept) -> bool:

@@ -31,6 +31,7 @@ SETTLED = 1e-5  # of y's spread: the rounds end when the residuals' spread chang
 LEAST_LOADING = 1e-6  # of y's spread: even an exact fit is charged something
 CONVERGED = 1e-6  # of y's variance: the solver's bound on its distance from the minimum
 LEAST_BATCH = 20  # columns join the working set this many at a time, or enough to double it
+FEW_COLUMNS = 100  # with more, forming X'X costs more than a sparse fit does
 # The solver draws a seed that it never uses. Without a generator it would advance NumPy's own.
 UNUSED_GENERATOR = np.random.RandomState(0)
 
@@ -70,9 +71,12 @@ def plug_in_lasso(
     least_psi = LEAST_LOADING * y_spread * spreads
     overfitting = overfitting or Overfitting.of(X, cluster)
 
+    # Only the loadings need the rows. The fits need no more than the cross-products.
+    X_fit, y_fit = _compressed(X, y) if p < min(n, FEW_COLUMNS) else (X, y)
+
     most_correlated = np.argsort(-np.abs(y @ X) / spreads)
     first_columns = most_correlated[: min(FIRST_COLUMNS, overfitting.fewest_rows // 2)]
-    b = refit(X, y, first_columns)
+    b = refit(X_fit, y_fit, first_columns)
     u = y - X @ b
 
     # Residuals give loadings, loadings give a selection, and the selection gives new residuals.
@@ -81,10 +85,10 @@ def plug_in_lasso(
         penalties = lam * np.maximum(psi, least_psi)
         # A generous first selection keeps omitted signal out of the later loadings.
         share = FIRST_SHARE if post and step == 0 else 1
-        b = lasso_coefficients(X, y, share * penalties, guess=b != 0)
+        b = lasso_coefficients(X_fit, y_fit, share * penalties, guess=b != 0)
         b = np.where(overfitting.saturated(b != 0), 0, b)
         if post:
-            b = refit(X, y, np.flatnonzero(b))
+            b = refit(X_fit, y_fit, np.flatnonzero(b))
 
         before = root_mean_square(u)
         u = y - X @ b
@@ -146,6 +150,16 @@ def refit(X: Array, y: Array, columns: Codes) -> Array:
     b = np.zeros(X.shape[1])
     b[columns] = np.linalg.lstsq(W.T @ W, W.T @ y, rcond=RANK_TOLERANCE**2)[0] / spreads
     return b
+
+
+def _compressed(X: Array, y: Array) -> tuple[Array, Array]:
+    """A problem of p + 1 rows in which any b has the same sum of squared residuals."""
+    Xy = (y @ X)[:, None]
+    products = np.block([[X.T @ X, Xy], [Xy.T, y @ y]])
+    lengths = np.sqrt(products.diagonal())
+    squares, axes = np.linalg.eigh(products / np.outer(lengths, lengths))
+    root = np.asfortranarray((axes * np.sqrt(np.maximum(squares, 0))).T * lengths)
+    return root[:, :-1], root[:, -1]
 
 
 def _coordinate_descent(W: Array, y: Array) -> Array:

@@ -13,15 +13,20 @@ from formulaic.parser.types import Factor, Term
 from scipy import special
 
 from companion.arrays import Array, Codes, Mask
-from companion.highdim.controls import FEWEST_ROWS, Controls, root_mean_square, standardised
+from companion.highdim.controls import (
+    FEWEST_ROWS,
+    Controls,
+    has_three_levels,
+    root_mean_square,
+    standardised,
+)
+from companion.highdim.omitted import SIGNIFICANT
 from companion.inference.absorbed import is_nested
 from companion.inputs.design import split_factors
 from companion.inputs.formula import Side, is_code
-from companion.inputs.sample import Sample, codes_of
+from companion.inputs.sample import Sample
 from companion.numerics.basis import RANK_TOLERANCE, orthogonalise
 from companion.numerics.fixed_effects import FixedEffects
-
-SIGNIFICANT = 0.05  # far laxer than the lasso's cut-off, since a needless term causes no bias
 
 
 @dataclass(frozen=True)
@@ -102,7 +107,7 @@ def set_factors_aside(sample: Sample, controls: Side, kept: Kept) -> tuple[Kept,
     single: dict[Term, Codes] = {}
     products: dict[Term, Codes] = {}
     for term in controls.terms if factors else ():
-        if str(term) in factors and _has_three_levels(sample, Side.of([term])):
+        if str(term) in factors and has_three_levels(sample, term):
             group = single if len(term.factors) == 1 else products
             group[term] = factors[str(term)]
 
@@ -114,10 +119,6 @@ def set_factors_aside(sample: Sample, controls: Side, kept: Kept) -> tuple[Kept,
         return with_single, Side.of(term for term in controls.terms if term not in single)
     aside = single | products
     return with_products, Side.of(term for term in controls.terms if term not in aside)
-
-
-def _has_three_levels(sample: Sample, side: Side) -> bool:
-    return any(codes_of(sample.frame[name]).max() >= 2 for name in side.variables)
 
 
 def complete_terms(

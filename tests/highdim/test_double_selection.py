@@ -49,7 +49,9 @@ def test_double_selection_is_ols_on_the_union(options, data):
     data["w"], data["region"] = 1 + data.c**2, pd.Categorical(data.g % 4)
     fit = cp.double_selection("y ~ d + t", data, controls=CONTROLS, always="c + region", **options)
     ols = cp.ols("y ~ d + t + c + region + " + " + ".join(fit.selected), data, **options)
-    assert set(fit.selected) == set().union(*fit.selected_by.values()) >= {"a", "b"}
+    by_lassos = set().union(*fit.selected_by.values())
+    assert set(fit.selected) >= by_lassos >= {"a", "b"}
+    assert all(f"'{name}'" in fit.notes[-1] for name in set(fit.selected) - by_lassos)
     assert "c" not in fit.selected
     assert_allclose(fit.tidy(), ols.tidy().loc[["d", "t"]], rtol=1e-6)
     assert_allclose(fit.cov_params(), ols.cov_params().loc[["d", "t"], ["d", "t"]])
@@ -233,7 +235,7 @@ def test_trends_by_level_enter_whole():
     trends = 0.08 * np.random.default_rng(6).normal(size=50)  # each too small for the lasso
     data = confounded_by(data, trends[data.g] * data.year)
     fit = cp.double_selection("y ~ d", data, controls=controls)
-    assert fit.selected == ("x", "year", "C(g)", "year:C(g)")
+    assert set(fit.selected) - {"noise"} == {"x", "year", "C(g)", "year:C(g)"}
     assert_is_ols_on_selected(fit, data)
 
 

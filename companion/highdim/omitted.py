@@ -1,0 +1,86 @@
+"""Check the lassos' choice against the controls that they left out (Chapter 11).
+
+The lasso admits a column for what it adds alone. Age and its square can make a hump that neither
+shows alone, and many small effects can matter together. Where the rows are enough to fit every
+control, an F test finds both faults.
+"""
+
+import numpy as np
+from scipy import linalg, special
+
+from companion.arrays import Array, Codes, Mask, cluster_sums
+from companion.highdim.controls import DETERMINED
+
+JITTER = 1e-12  # lets Cholesky's method pass a redundant column
+REDUNDANT = 1e-8  # of a column's square: well above what that jitter leaves
+SIGNIFICANT = 0.05  # far laxer than the lasso's cut-off, since a needless control causes no bias
+
+
+def missed_controls(
+    T: Array, X: Array, selected: Mask, rows: int, cluster: Codes | None = None
+) -> Mask:
+    """If the columns not ``selected`` are jointly significant for a target, those that make it so.
+
+    They enter in the order of their t statistics in the regression on all of X, until the rest
+    explain no more than noise would. T and X are centred, and have ``rows`` degrees of freedom.
+
+    >>> age, e = np.random.default_rng(0).uniform(-1, 1, size=(2, 200))
+    >>> X = np.column_stack([age + 5, (age + 5) ** 2])
+    >>> hump = (e - 3 * age**2)[:, None]
+    >>> missed_controls(hump - hump.mean(), X - X.mean(axis=0), np.zeros(2, dtype=bool), 199)
+    array([ True,  True])
+    """
+    XX = X.T @ X
+    in_turn = np.argsort(~selected, kind="stable")  # the selected first
+    columns = in_turn[_independent(XX[np.ix_(in_turn, in_turn)])]
+    s = int(selected[columns].sum())
+    q = len(columns) - s
+    missed = np.zeros_like(selected)
+    if q == 0:
+        return missed
+
+    # The first s columns of Q span the selected, and the other q what the omitted would add.
+    root = np.linalg.cholesky(XX[np.ix_(columns, columns)])
+    Q = linalg.blas.dtrsm(1.0, root, X[:, columns], side=1, lower=1, trans_a=1)
+    df = rows - s - q
+    critical_share = special.betaincinv(q / 2, df / 2, 1 - SIGNIFICANT)  # as in the F test
+    for target in T.T:
+        u = target - Q[:, :s] @ (target @ Q[:, :s])
+        if u @ u <= DETERMINED * (target @ target):
+            continue
+        gains = u @ Q[:, s:]
+        inflation = _design_effect(Q[:, s:], u, cluster)
+        if gains @ gains > inflation * critical_share * (u @ u):
+            noise = inflation * max(u @ u - gains @ gains, DETERMINED * (u @ u)) / df
+            missed[columns[s:][_strongest(root[s:, s:], gains, noise)]] = True
+    return missed
+
+
+def _design_effect(Q: Array, u: Array, cluster: Codes | None) -> float:
+    """The robust variances of the entries of Q'u, over their classical variances."""
+    if cluster is None:
+        robust = np.einsum("ij,ij->i", Q, Q) @ u**2
+    else:
+        robust = np.sum(cluster_sums(Q * u[:, None], cluster) ** 2)
+    return float(robust / (Q.shape[1] * np.mean(u**2)))
+
+
+def _strongest(root: Array, gains: Array, noise: float) -> Array:
+    """The positions of the columns to add, given the Cholesky root of their cross-products."""
+    inverse = linalg.solve_triangular(root, np.eye(len(root)), lower=True)
+    t = np.abs(gains @ inverse) / np.linalg.norm(inverse, axis=0)  # but for a common factor
+    order = np.argsort(-t)
+    Q, _ = np.linalg.qr(root[order].T)
+    falls = (gains @ Q) ** 2  # in the sum of squares, as each enters
+    left = np.cumsum(falls[::-1])[::-1]  # what it and all that follow would explain
+    expected = noise * np.arange(len(order), 0, -1)
+    is_needed = np.logical_and.accumulate(left > expected)
+    return order[is_needed]
+
+
+def _independent(XX: Array) -> Mask:
+    """The columns of which those before them leave something."""
+    lengths = np.sqrt(XX.diagonal())
+    correlations = XX / np.outer(lengths, lengths)
+    root = np.linalg.cholesky(correlations + JITTER * np.eye(len(XX)))
+    return root.diagonal() ** 2 > REDUNDANT

@@ -1,0 +1,63 @@
+"""Controls that matter only together, which the lassos miss."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+
+import companion as cp
+from companion.highdim.omitted import missed_controls
+
+
+@pytest.mark.parametrize("cluster", [None, "g"])
+@pytest.mark.parametrize("origin", [0, 44])
+def test_a_hump_is_found_wherever_age_is_measured_from(origin, cluster):
+    rng = np.random.default_rng(0)
+    age = rng.uniform(25, 63, 1000)
+    x, v, e = rng.normal(size=(3, 1000))
+    hump = -(((age - 44) / 15) ** 2)
+    data = pd.DataFrame({"age": age - origin, "x": x, "g": np.arange(1000) % 20, "d": hump + v})
+    data["y"] = data["d"] + hump + e
+    fit = cp.double_selection("y ~ d", data, controls="age + I(age**2) + x", cluster=cluster)
+    full = cp.ols("y ~ d + age + I(age**2) + x", data, cluster=cluster)
+    assert abs(fit.params["d"] - full.params["d"]) < full.bse["d"] / 4
+    assert any(note.startswith("Added ") for note in fit.notes) == (origin == 0)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_against_refitting(seed, monkeypatch):
+    monkeypatch.setattr("companion.highdim.omitted._design_effect", lambda *_: 1)
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(80, 8)) + rng.normal(size=(80, 1))
+    y = X[:, 0] + 0.2 * (X[:, 3] - X[:, 5]) + rng.normal(size=80)
+
+    def fit(columns):
+        return sm.OLS(y, sm.add_constant(X[:, columns])).fit()
+
+    full = fit(range(8))
+    chosen = [0]
+    if full.compare_f_test(fit(chosen))[1] < 0.05:
+        for j in 1 + np.argsort(-abs(full.tvalues[2:])):
+            if full.compare_f_test(fit(chosen))[0] <= 1:
+                break
+            chosen.append(j)
+
+    redundant = np.column_stack([X, X[:, 1] + X[:, 2]])
+    centred = redundant - redundant.mean(axis=0)
+    missed = missed_controls((y - y.mean())[:, None], centred, np.arange(9) == 0, 79)
+    assert [0, *np.flatnonzero(missed)] == sorted(chosen)
+
+
+@pytest.mark.parametrize("copies", [1, 5])
+def test_the_test_keeps_its_size_with_clusters_and_heteroskedasticity(copies):
+    rng = np.random.default_rng(0)
+    cluster = np.arange(100).repeat(copies)
+    rejected = []
+    for _ in range(400):
+        X = rng.normal(size=(100, 5))[cluster]
+        T = X[:, :1] * rng.normal(size=(100, 1))[cluster]
+        none = np.zeros(5, dtype=bool)
+        rows = len(X) - 1
+        missed = missed_controls(T - T.mean(), X - X.mean(axis=0), none, rows, cluster)
+        rejected.append(missed.any())
+    assert 0.02 < np.mean(rejected) < 0.09
