@@ -51,8 +51,6 @@ def value_labels(data):
 )
 def test_the_clean_result(estimator, data, save):
     fit = estimator(save(data))
-    if estimator.cross_fits and save is value_labels:
-        data = data.astype({"flag": "category"})  # labels make a factor, which is not cross-fitted
     assert_allclose(estimator.digest(data, fit), estimator.digest(data), rtol=1e-7)
 
 

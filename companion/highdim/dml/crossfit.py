@@ -9,7 +9,9 @@ import numpy as np
 
 from companion.arrays import Array, Codes, Mask, pick
 from companion.errors import InputError
+from companion.highdim.dml.cross_products import can_share, shared_out_of_fold
 from companion.highdim.dml.problem import Problem
+from companion.highdim.dml.shrinkage import shrunk_propensities
 from companion.highdim.dml.weighting import times_roots
 
 STACK_WEIGHTS = np.linspace(0, 1, 21)  # on the trees; a finer grid would change nothing
@@ -154,16 +156,21 @@ class CrossFit:
         """Predict out of fold with each of the learner's candidates, and then weigh them."""
         from companion.highdim.dml.fold import classifies, fit_fold  # imports scikit-learn
 
-        # In effect, fit_fold is learner.fit(X[train], T[train]).predict(X[test]).
-        learn = partial(fit_fold, self.problem, task, learner)
-        has_effects = self.problem.effects is not None  # their pilot fit draws subsamples
-        shuffle = has_effects or learner not in ANY_ORDER
-        candidates = out_of_fold(learn, self.folds, self.seed, self.map_folds, shuffle)
+        usable = np.ones(len(self.folds), dtype=bool) if task.usable is None else task.usable
+        if not task.probability and can_share(self.problem, learner, usable, self.folds):
+            candidates = shared_out_of_fold(self.problem.X, task.T, learner, usable, self.folds)
+        else:
+            # In effect, fit_fold is learner.fit(X[train], T[train]).predict(X[test]).
+            learn = partial(fit_fold, self.problem, task, learner)
+            has_effects = self.problem.effects is not None  # their pilot fit draws subsamples
+            shuffle = has_effects or learner not in ANY_ORDER
+            candidates = out_of_fold(learn, self.folds, self.seed, self.map_folds, shuffle)
         if not all(np.isfinite(values).all() for values in candidates.values()):
             raise InputError("The learner made predictions that are missing or infinite.")
 
-        usable = np.ones(len(self.folds), dtype=bool) if task.usable is None else task.usable
         w = pick(self.problem.weights, usable)
+        if "fallback" in candidates:
+            candidates = shrunk_propensities(candidates, task.T[:, 0], usable, w)
         errors = {
             name: times_roots(self._errors(task, values, usable), w)
             for name, values in candidates.items()

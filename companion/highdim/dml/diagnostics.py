@@ -19,6 +19,7 @@ from companion.results.tables import number
 LITTLE_LEFT = 0.01  # of a variance: a good learner's own error can be as large
 DISAGREEMENT = 2  # standard errors between two estimates, which come from the same rows
 DOMINANT_SHARE = 0.5  # of the residual variation, held by one row or cluster
+HEAVY_WEIGHT = 0.25  # of the squared weights: it leaves the interval about 16 df at most
 NEARLY_ALL = 0.9
 
 
@@ -34,6 +35,8 @@ def diagnose(splits: Sequence[Split], problem: Problem, overlap: Overlap | None)
         has_errors = overlap.judge(
             splits[0].fitted[:, -1], problem.weights, clipped, subject, notes
         )
+        if has_errors:
+            _check_weights(splits[0], problem, overlap)
     _report_recalibration(splits, problem)
     if splits[0].alone:
         _check_agreement(splits, problem)
@@ -120,6 +123,21 @@ def _check_leverage(split: Split, problem: Problem, subject: str) -> bool:
         )
         return not is_sandwich
     return True
+
+
+def _check_weights(split: Split, problem: Problem, overlap: Overlap) -> None:
+    """Say so if the interval is wide because one row's propensity score gives it great weight."""
+    D = problem.T[:, -1]
+    m = overlap.clipped(split.fitted[:, -1])
+    own = np.where(D == 1, m, 1 - m)
+    alpha = np.where(D == 1, 1, m / (1 - m)) if overlap.on_treated else 1 / own
+    share = np.max(alpha**2) / np.sum(alpha**2)
+    if share > HEAVY_WEIGHT:
+        problem.sample.notes.append(
+            f"One row had a chance of {own[alpha.argmax()]:.2g} of being in its own arm. It holds "
+            f"{share:.0%} of the squared weights, which widens the interval. A larger clip, such "
+            "as 0.1, would lean on the outcome's learner there instead."
+        )
 
 
 def _report_recalibration(splits: Sequence[Split], problem: Problem) -> None:

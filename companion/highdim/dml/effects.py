@@ -5,18 +5,21 @@ So these effects are taken out by least squares, as in the within estimator, and
 are left with the other controls.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
 from companion.arrays import Array, Codes, Mask, dummies, pick
+from companion.highdim.controls import root_mean_square
 from companion.highdim.dml.weighting import times_roots, times_weights, with_mean_one
+from companion.numerics.basis import RANK_TOLERANCE, orthogonalise
 from companion.numerics.fixed_effects import FixedEffects
 
 MOST_DUMMY_CELLS = 1_000_000  # below this, writing out small factors is quicker than iterating
 REDUNDANT = 1e-10  # a direction with less than this share of a unit column's square is rounding
+FIRST_LOOK = 200  # rows, which show that most columns vary widely
 SAME = 1e-8  # standardised values that differ by less are equal but for rounding
 
 
@@ -31,7 +34,23 @@ class Effects:
     def take(self, rows: Codes) -> "Effects":
         """The same for some of the rows, with the levels numbered in order of appearance."""
         factors = tuple(pd.factorize(codes[rows])[0] for codes in self.factors)
-        return Effects(factors, self.columns[rows], with_mean_one(pick(self.weights, rows)))
+        weights = with_mean_one(pick(self.weights, rows))
+        return replace(self, factors=factors, columns=self.columns[rows], weights=weights)
+
+    def split(self, parts: list[Codes]) -> "Effects":
+        """Separate effects for each of several sets of rows, and for any rows that are in none."""
+        part = np.zeros(len(self.columns), dtype=np.intp)
+        for number, rows in enumerate(parts, start=1):
+            part[rows] = number
+        factors = [codes * (len(parts) + 1) + part for codes in self.factors] or [part]
+        # Most of a state's trend is one value. Net of that, it is needed only where it varies.
+        net = self.columns - np.median(self.columns, axis=0)
+        columns = []
+        for number in np.unique(part):
+            inside = part == number
+            columns.append(net[:, net[inside].any(axis=0)] * inside[:, None])
+        numbered = tuple(pd.factorize(codes)[0] for codes in factors)
+        return replace(self, factors=numbered, columns=np.hstack(columns))
 
     def within(self, A: Array) -> Array:
         """The residuals of a vector, or of each column of a matrix, from these effects."""
@@ -48,6 +67,15 @@ class Effects:
         """The factors alone, or a constant if there are none."""
         constant = np.zeros(len(self.columns), dtype=np.intp)
         return FixedEffects(self.factors or [constant], self.weights)
+
+    @cached_property
+    def net_columns(self) -> Array:
+        """A basis for what the factors leave of the ``columns``."""
+        if not self.columns.size:
+            return self.columns
+        left = self.fixed.residuals(self.columns)
+        varying = left[:, root_mean_square(left) > RANK_TOLERANCE]
+        return orthogonalise(varying).Q if varying.size else varying
 
     @cached_property
     def _written_out(self) -> list[Codes]:
@@ -81,11 +109,19 @@ def confined(X: Array, cluster: Codes | None) -> Mask:
     A state's dummy or trend is such a column. With that state held out, it never varies.
     """
     unit = np.arange(len(X)) if cluster is None else cluster
+    few = slice(None, None, len(X) // FIRST_LOOK + 1)
+    possible = np.flatnonzero(_constant_but_for_one(X[few], unit[few]))
+    found = np.zeros(X.shape[1], dtype=bool)
+    varies = np.ptp(X[:, possible], axis=0) > SAME
+    found[possible] = varies & _constant_but_for_one(X[:, possible], unit)
+    return found
+
+
+def _constant_but_for_one(X: Array, unit: Codes) -> Mask:
     found = np.zeros(X.shape[1], dtype=bool)
     # Of two rows from different units, at least one holds the column's usual value.
     for row in (0, np.argmax(unit != unit[0])):
         differs = (X[row] + SAME < X) | (X[row] - SAME > X)
         first = unit[differs.argmax(axis=0)]
-        elsewhere = differs & (unit[:, None] != first)
-        found |= differs.any(axis=0) & ~elsewhere.any(axis=0)
+        found |= ~np.any(differs & (unit[:, None] != first), axis=0)
     return found

@@ -26,7 +26,7 @@ from companion.highdim.dml.calibration import finished_predictions
 from companion.highdim.dml.crossfit import CrossFit, Task, draw_folds, in_turn
 from companion.highdim.dml.diagnostics import diagnose
 from companion.highdim.dml.group_result import report_groups
-from companion.highdim.dml.groups import read_groups, require_varying, with_groups
+from companion.highdim.dml.groups import read_groups, with_groups
 from companion.highdim.dml.options import (
     MODELS,
     by_role,
@@ -126,10 +126,10 @@ def dml(
         The outcome and one treatment, such as ``"y ~ d"``.
     controls
         A right-hand side, or a list of columns or terms, making at most 5,000 columns apart from
-        factors. A factor is kept whole: its effects are fitted on all the rows, whatever the
-        learner, which also sees the dummies of levels with at least 1% of the rows and 10 rows.
-        So is a column that varies in only one cluster, such as a state's trend. An ATE or ATT
-        sets aside the levels that lack treated or untreated rows.
+        factors. A factor of three levels or more is kept whole: its effects are fitted on all the
+        rows, whatever the learner, which also sees the dummies of levels with at least 1% of the
+        rows and 10 rows. So is a column that varies in only one cluster, such as a state's trend.
+        An ATE or ATT sets aside the levels that lack treated or untreated rows.
     instrument
         One column. Unless it is very strong, intervals and p-values are Anderson-Rubin's.
     model
@@ -138,7 +138,7 @@ def dml(
         on those whom an instrument of zeros and ones moves, Chapter 17).
     learner
         ``"stack"`` averages the series learner and trees, weighted by out-of-fold error.
-        ``"series"`` is least squares on the controls, and on those of their kinks, waves,
+        ``"series"`` is least squares on the controls, and on those of their kinks, logs, waves,
         pairwise products and steps that help to predict any of the variables. If the controls are
         many for the rows, it selects among them too. ``"ols"``, ``"ridge"`` and ``"lasso"``
         (post-lasso) use the controls as given. These five fit a propensity score by logit. Also
@@ -172,7 +172,8 @@ def dml(
     by
         A column with up to 100 values. ``params`` then has an effect for each group, from
         nuisances learned on all the rows. The column joins the controls as a factor, unless
-        they use it already. See :class:`~companion.highdim.dml.group_result.GroupResult`.
+        they use it already. In the partially linear model each group has its own fixed effects.
+        See :class:`~companion.highdim.dml.group_result.GroupResult`.
     benchmarks
         Columns of the controls, or lists of them, to set beside a missing confounder in
         :meth:`~companion.highdim.dml.result.DMLResult.sensitivity`. Each costs another fit, on
@@ -186,7 +187,7 @@ def dml(
     >>> controls = ["inc", "age", "marr", "fsize", "pira"]
     >>> fit = cp.dml("nettfa ~ e401k", cp.load("k401ksubs"), controls=controls, repeats=1)
     >>> print(fit.params["e401k"].round(), fit.bse["e401k"].round())
-    8.0 1.0
+    9.0 1.0
     """
     # Read the data.
     absorbed = column_names("absorb", absorb)
@@ -204,10 +205,12 @@ def dml(
     sample = prepare(data, [*sides, pool], weights, cluster, cov, copy=False, absorb=absorbed)
     if model != "partially-linear":
         sample = with_both_arms(sample, sides, pool, on_treated=model == "att")
-    problem = read_problem(sample, sides, pool)
-    problem = replace(problem, groups=read_groups(by, data, sample, problem.order))
+    by_arm = model != "partially-linear"
+    all_slopes = not by_arm and all(each in ("stack", "series") for each in learners.values())
+    problem = read_problem(sample, sides, pool, all_slopes)
+    groups = read_groups(by, data, sample, problem.order)
+    problem = problem.with_groups(groups, own_effects=not by_arm)
     T = problem.T
-    require_varying(problem.groups, problem.names, T)
 
     # Choose the estimator, which takes one division into folds and gives one estimate.
     if model == "partially-linear":
@@ -221,7 +224,6 @@ def dml(
 
     # Estimate once for each repeat, and combine the repeats.
     plans = read_folds(folds, repeats, data, problem)
-    by_arm = model != "partially-linear"
     repeated = _Repeated(estimator, by_arm, seed, n_jobs, progress)
     splits = repeated.run(problem, plans)
     median = scores.median_rule([split.score for split in splits])
@@ -229,8 +231,9 @@ def dml(
     # A benchmark is the same estimate without some of the controls.
     without = {}
     for name, fewer in shorter.items():
-        short = read_problem(replace(sample, notes=Notes()), sides, fewer, problem.order)
-        without[name] = repeated.run(replace(short, groups=problem.groups), plans)
+        quiet = replace(sample, notes=Notes())
+        short = read_problem(quiet, sides, fewer, all_slopes, problem.order)
+        without[name] = repeated.run(short.with_groups(groups, own_effects=not by_arm), plans)
 
     # Say what is fragile, and label.
     has_errors = diagnose(splits, problem, overlap)

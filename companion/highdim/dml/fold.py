@@ -43,12 +43,29 @@ def fit_fold(problem: Problem, task: Task, learner: Any, fold: Fold) -> dict[str
         if isinstance(estimator, Learner):
             effects = None if is_net or problem.effects is None else problem.effects.take(train)
             fit = estimator.fit(problem.frame(train), T, groups, effects, w)
-            predictions |= fit.predict_each(problem.frame(test))
+            if effects is None or task.probability:
+                predictions |= fit.predict_each(problem.frame(test))
+            else:
+                predictions |= _within_predictions(fit, problem, fold)
         else:
             # Each fit gets a frame of its own, since a learner may overwrite it.
             fits = [fitted(estimator, problem.frame(train), t, groups, w) for t in T.T]
             columns = [conditional_mean(fit, problem.frame(test)) for fit in fits]
             predictions[type(estimator).__name__] = np.column_stack(columns)
+    return predictions
+
+
+def _within_predictions(fit: Learner, problem: Problem, fold: Fold) -> dict[str, Array]:
+    """A regression's predictions for the test rows, net of the fixed effects in all the rows.
+
+    Its terms were judged only by what the effects leave of them. The rest, such as a national
+    trend, may be large and differs from fold to fold, so one set of effects could not remove it.
+    """
+    predictions = {}
+    for name, values in fit.predict_each(problem.frame(np.arange(len(problem.X)))).items():
+        net = problem.within(values)
+        seen = net if fit.is_linear else net[fold.train]  # a curve is held to the range it had
+        predictions[name] = net[fold.test].clip(seen.min(axis=0), seen.max(axis=0))
     return predictions
 
 

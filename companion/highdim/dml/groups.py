@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from companion.arrays import Array, Codes
-from companion.errors import IdentificationError, InputError, listing
-from companion.highdim.controls import FEWEST_ROWS
+from companion.errors import IdentificationError, InputError, Notes, listing
+from companion.highdim.controls import DETERMINED, FEWEST_ROWS
 from companion.inputs.columns import read
 from companion.inputs.formula import Side, parse_side
 from companion.inputs.frame import Labels
@@ -50,26 +50,40 @@ def read_groups(by: str | None, data: Any, sample: Sample, order: Codes) -> list
     used = Labels.of(read(data, [by], [by], rows=np.flatnonzero(sample.used))[0][by])
     code_of = {level: code for code, level in enumerate(used.levels)}
     codes = used.codes[order]
-    groups = [
+    return [
         Group(level, f"{by}={level}", np.flatnonzero(codes == code_of.get(level, -1)))
         for level in levels
     ]
-    for least, fault in ((1, "is empty"), (FEWEST_ROWS, f"has under {FEWEST_ROWS} rows")):
-        small = [group.name for group in groups if len(group.rows) < least]
-        if small:
-            advice = "Merge it with another, or remove its rows and its category."
-            raise IdentificationError(
-                " ".join([f"The group {listing(small)} {fault}.", advice, *sample.notes])
-            )
-    return groups
 
 
-def require_varying(groups: list[Group], names: list[str], T: Array) -> None:
-    """Refuse a group in which the treatment or the instrument never changes."""
-    for name, values in zip(names[1:], T.T[1:], strict=True):
-        constant = [group.name for group in groups if np.ptp(values[group.rows]) == 0]
-        if constant:
-            raise IdentificationError(
-                f"{name!r} does not vary in the group {listing(constant)}, so no effect can be "
-                "estimated there. Merge it with another, or remove its rows."
-            )
+def estimable(groups: list[Group], names: list[str], left: Array, notes: Notes) -> list[Group]:
+    """The groups that can have an effect. A warning names the others.
+
+    ``left`` is the standardised treatment and any instrument, less the groups' fixed effects.
+    """
+    faults = {group.name: _fault(names, left[group.rows]) for group in groups}
+    sound = [group for group in groups if not faults[group.name]]
+    if len(sound) == len(groups):
+        return groups
+    reasons = [
+        f"{listing([name for name in faults if faults[name] == fault])} {fault}"
+        for fault in dict.fromkeys(filter(None, faults.values()))
+    ]
+    text = f"No effect is given for the group {'; or for '.join(reasons)}."
+    if len(sound) < 2:
+        advice = (
+            "Merge groups. If there are fixed effects, cp.ols with an interaction lets the groups "
+            "share them."
+        )
+        raise IdentificationError(" ".join([text, advice, *notes]))
+    notes.warn(f"{text} Merge groups to include their rows, which count in the overall effect.")
+    return sound
+
+
+def _fault(names: list[str], left: Array) -> str | None:
+    if len(left) < FEWEST_ROWS:
+        return f"(under {FEWEST_ROWS} rows)" if len(left) else "(no rows)"
+    for name, values in zip(names, left.T, strict=True):
+        if values.var() < DETERMINED:
+            return f"({name!r} does not vary there, apart from any fixed effects)"
+    return None

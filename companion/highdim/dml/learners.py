@@ -12,9 +12,10 @@ from sklearn.tree import DecisionTreeRegressor
 
 from companion.arrays import Array
 from companion.errors import IdentificationError, require_choice
-from companion.highdim.controls import root_mean_square, standardised
+from companion.highdim.controls import standardised
 from companion.highdim.dml.effects import Effects
-from companion.highdim.dml.linear import MILD_RIDGE, Training, regress, ridge_path
+from companion.highdim.dml.forward import Selection
+from companion.highdim.dml.linear import MILD_RIDGE, RIDGE_PENALTIES, Training, regress, ridge_path
 from companion.highdim.dml.protocol import conditional_mean, seeded
 from companion.highdim.dml.series import select_lines, select_series
 from companion.highdim.dml.terms import lines, longer_side
@@ -22,9 +23,7 @@ from companion.highdim.dml.trees import fit_trees
 from companion.highdim.dml.weighting import with_mean_one
 from companion.highdim.lasso import plug_in_lasso
 
-RIDGE_PENALTIES = np.logspace(-4, 1, 8)  # for each training row
 LASSO_CONSTANTS = (1.1, 0.5)  # the usual plug-in penalty, and one that keeps more controls
-ABSORBED = 1e-6  # a standardised control with less spread within the effects has none
 
 Predictor = Callable[[Array], Array]  # from standardised controls to standardised targets
 
@@ -135,7 +134,7 @@ class PostLasso(Learner):
     def _learn(self, training: Training) -> dict[str, Predictor]:
         Z = training.for_least_squares(training.Z)
         T = training.for_least_squares(training.T)
-        varies = np.flatnonzero(root_mean_square(Z) > ABSORBED)
+        varies = training.varying
         candidates: dict[str, Predictor] = {}
         for c in LASSO_CONSTANTS:
             selected = np.zeros(len(varies), dtype=bool)
@@ -151,24 +150,31 @@ class Series(Learner):
     is_linear = False
 
     def _learn(self, training: Training) -> dict[str, Predictor]:
-        series = select_series(select_lines(training.searched))
-        fit = regress(training, series.terms, MILD_RIDGE * self.probability)
-        return {"series": Bounded.by(fit, training)}
+        linear = select_lines(training.searched)
+        fits = self._members(training, linear, select_series(linear))
+        if self.probability:
+            fits["fallback"] = regress(training, linear.terms, MILD_RIDGE)
+        if training.effects is not None:  # net of the effects, a fit may pass the targets' range
+            return fits
+        low = training.T.min(axis=0)
+        high = training.T.max(axis=0)
+        return {name: Bounded(fit, low, high) for name, fit in fits.items()}
+
+    def _members(
+        self, training: Training, linear: Selection, series: Selection
+    ) -> dict[str, Predictor]:
+        return {"series": regress(training, series.terms, MILD_RIDGE * self.probability)}
 
 
-class SeriesAndTrees(Learner):
+class SeriesAndTrees(Series):
     """The two learners of the default stack. The trees reuse the series' smooth terms."""
 
-    is_linear = False
-
-    def _learn(self, training: Training) -> dict[str, Predictor]:
-        linear = select_lines(training.searched)
-        series = select_series(linear)
-        fits: dict[str, Predictor] = {
-            "series": regress(training, series.terms, MILD_RIDGE * self.probability),
-            "trees": fit_trees(training, linear, series, np.random.default_rng(self.random_state)),
-        }
-        return {name: Bounded.by(fit, training) for name, fit in fits.items()}
+    def _members(
+        self, training: Training, linear: Selection, series: Selection
+    ) -> dict[str, Predictor]:
+        fits = super()._members(training, linear, series)
+        trees = fit_trees(training, linear, series, np.random.default_rng(self.random_state))
+        return fits | {"trees": trees or fits["series"]}
 
 
 class Standardised(Learner):
@@ -206,13 +212,6 @@ class Bounded:
     predictor: Predictor
     low: Array
     high: Array
-
-    @classmethod
-    def by(cls, predictor: Predictor, training: Training) -> "Bounded":
-        seen = training.T
-        if training.effects is not None:  # net of the effects, a fit may pass the targets' range
-            seen = np.vstack([seen, predictor(training.Z)])
-        return cls(predictor, seen.min(axis=0), seen.max(axis=0))
 
     def __call__(self, Z: Array) -> Array:
         return self.predictor(Z).clip(self.low, self.high)

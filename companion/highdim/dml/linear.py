@@ -9,15 +9,20 @@ import pandas as pd
 from scipy import linalg, special
 
 from companion.arrays import Array, Codes, pick
+from companion.highdim.controls import root_mean_square
 from companion.highdim.dml.effects import Effects
 from companion.highdim.dml.terms import Term, evaluate
 from companion.highdim.dml.weighting import mean, times_roots, times_weights, with_mean_one
 from companion.numerics.newton import Quadratic, newton
 
+RIDGE_PENALTIES = np.logspace(-4, 1, 8)  # for each training row
+ABSORBED = 1e-6  # a standardised control with less spread within the effects has none
 JITTER = 1e-10  # for each row: a ridge that only lets collinear terms be solved for
 SEPARATION = 1e-7  # the least ridge of a logit, which keeps its slopes finite
 MILD_RIDGE = 0.25  # a logit's slopes are expected to be within about 1 / sqrt(0.25) = 2 of zero
 CLOSE_ENOUGH = 1e-4  # Newton's method stops a hundredth of a standard error from the maximum
+PILOT_STRIDE = 10  # a pilot logit takes every tenth row
+PILOT_ROWS = 10  # in the smaller arm, for each coefficient: a pilot with fewer is no guide
 # A search over m rows leaves a bias of order 1/m, against a standard error of order 1/sqrt(n).
 # So m = 100 sqrt(n) keeps the bias as slight as it is at 10,000 rows.
 SEARCHED_PER_ROOT_ROW = 100
@@ -42,6 +47,12 @@ class Training:
     def for_least_squares(self, A: Array) -> Array:
         """The same times the roots of any weights, so that plain least squares is weighted."""
         return times_roots(self.within(A), self.weights)
+
+    @cached_property
+    def varying(self) -> Codes:
+        """The controls of which the fixed effects leave something."""
+        left = self.Z if self.effects is None else self.within(self.Z)
+        return np.flatnonzero(root_mean_square(left) > ABSORBED)
 
     @cached_property
     def searched(self) -> "Training":
@@ -103,21 +114,30 @@ def ridge_path(
     BT = within.T @ times_roots(training.T, w)
     term_means = mean(B, w)
     target_means = mean(training.T, w)
-    slopes = [_ridge(BB, BT, penalty, JITTER * len(B)) for penalty in penalties]
+    slopes = [solve_ridge(BB, BT, penalty, len(B)) for penalty in penalties]
     return [Regression(terms, target_means - term_means @ b, b, False) for b in slopes]
 
 
 def logit_path(B: Array, d: Array, penalties: Sequence[float], w: Array | None) -> list[Array]:
     """The intercept and slopes of a ridge logit for each penalty. Each fit starts from the last."""
     X = np.vstack([np.ones(len(B)), B.T]).T
-    b = np.zeros(X.shape[1])
-    ones = times_weights(d, w).sum()
-    b[0] = special.logit((ones + 0.5) / (len(d) + 1))  # finite even if d never varies
+    b = _start(X, d, w)
     fits = []
     for penalty in penalties:
         b = _logit(X, d, w, penalty, b)
         fits.append(b)
     return fits
+
+
+def _start(X: Array, d: Array, w: Array | None) -> Array:
+    """A constant probability or, where a step of Newton's is dear, a fit to some of the rows."""
+    b = np.zeros(X.shape[1])
+    ones = times_weights(d, w).sum()
+    b[0] = special.logit((ones + 0.5) / (len(d) + 1))  # finite even if d never varies
+    if min(ones, len(d) - ones) < PILOT_STRIDE * PILOT_ROWS * len(b):
+        return b
+    some = slice(None, None, PILOT_STRIDE)
+    return _logit(np.asfortranarray(X[some]), d[some], pick(w, some), MILD_RIDGE, b)
 
 
 def _logit(X: Array, d: Array, w: Array | None, penalty: float, start: Array) -> Array:
@@ -136,13 +156,14 @@ def _logit(X: Array, d: Array, w: Array | None, penalty: float, start: Array) ->
     return newton(objective, start, tolerance=CLOSE_ENOUGH)[0]
 
 
-def _ridge(BB: Array, BT: Array, penalty: float, jitter: float) -> Array:
-    """Solve (B'B + penalty I) b = B'T."""
+def solve_ridge(BB: Array, BT: Array, penalty: float, n: int) -> Array:
+    """Solve (B'B + penalty I) b = B'T, where B has n rows."""
     if not len(BB):
         return BT
+    jitter = JITTER * n
     A = BB.copy()
     np.fill_diagonal(A, BB.diagonal() + max(penalty, jitter))
-    root = linalg.lapack.dpotrf(A.T, lower=True, overwrite_a=True)[0]
+    root = linalg.lapack.dpotrf(A.T, lower=True, overwrite_a=True, clean=False)[0]
     b = linalg.lapack.dpotrs(root, BT, lower=True)[0]
     if penalty < jitter:  # a second pass undoes the jitter, except along collinear directions
         b = b + linalg.lapack.dpotrs(root, BT - BB @ b, lower=True)[0]

@@ -100,20 +100,15 @@ def by_role(learner: Any, roles: tuple[str, ...]) -> dict[str, Any]:
     return {role: learner[role] for role in roles}
 
 
-def _default_folds(problem: Problem) -> int:
-    """Five, or one for each cluster if the clusters are fewer."""
-    if problem.cluster is not None and problem.sample.units == 2:
+def read_folds(folds: Any, repeats: int | None, data: Any, problem: Problem) -> list[int | Codes]:
+    """For each repeat, the number of folds to draw, or the fold of each of the problem's rows."""
+    if problem.sample.units == 2:
         raise IdentificationError(
             "With 2 clusters each is predicted from the other, so their errors mirror each other "
             "and give no valid interval. Use cp.double_selection, which does not split them."
         )
-    return min(FOLDS, problem.sample.units)
-
-
-def read_folds(folds: Any, repeats: int | None, data: Any, problem: Problem) -> list[int | Codes]:
-    """For each repeat, the number of folds to draw, or the fold of each of the problem's rows."""
     if folds is None:
-        folds = _default_folds(problem)
+        folds = min(FOLDS, problem.sample.units)
     if np.ndim(folds) == 0:
         count = REPEATS if repeats is None else repeats
         require_count("folds", folds, 2, min(problem.sample.units, MAX_FOLDS))

@@ -5,18 +5,20 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from formulaic.parser.types import Term
 
 from companion.arrays import Array, Codes, Mask, canonical_order, pick, take_rows
 from companion.errors import IdentificationError, InputError, listing
 from companion.highdim.controls import (
     FEWEST_ROWS,
     candidates,
+    has_three_levels,
     require_variation,
     standardised,
     unexplained,
 )
 from companion.highdim.dml.effects import Effects, confined
-from companion.highdim.dml.groups import Group
+from companion.highdim.dml.groups import Group, estimable
 from companion.highdim.dml.terms import longer_side
 from companion.inference.absorbed import is_nested
 from companion.inputs.design import split_factors
@@ -29,6 +31,7 @@ ROLES = ("outcome", "treatment", "instrument")
 # Learners also see the dummies of common levels, which may interact with other controls.
 COMMON_SHARE = 0.01
 COMMON_ROWS = 10
+ROWS_PER_SLOPE = 10  # with fewer, fitting every slope on all the rows would cost precision
 NO_SKEW = 1e-6  # a sum of standardised cubes smaller than this is rounding
 FEW_SET_ASIDE = 0.05  # a larger share of rows changes whose effect is estimated
 # XGBoost and LightGBM refuse these characters in the name of a feature.
@@ -63,15 +66,33 @@ class Problem:
         index = self.sample.frame.index[self.order[rows]]
         return pd.DataFrame(take_rows(self.X, rows), index, self.columns, copy=False)
 
+    def with_groups(self, groups: list[Group], own_effects: bool) -> "Problem":
+        """The same, by group. With ``own_effects`` each group has fixed effects of its own.
+
+        A level's mean over all the rows would carry one group's effect into another's residuals.
+        """
+        if not groups:
+            return self
+        problem = self
+        left = standardised(self.T[:, 1:])[0]
+        if own_effects and self.effects is not None:
+            problem = replace(self, effects=self.effects.split([group.rows for group in groups]))
+            left = problem.within(left)
+        return replace(problem, groups=estimable(groups, self.names[1:], left, self.sample.notes))
+
     def within(self, A: Array) -> Array:
         """A less its fixed effects, if there are any."""
         return A if self.effects is None else self.effects.within(A)
 
 
 def read_problem(
-    sample: Sample, sides: list[Side], controls: Side, order: Codes | None = None
+    sample: Sample, sides: list[Side], controls: Side, all_slopes: bool, order: Codes | None = None
 ) -> Problem:
     """Divide the controls between the learners and the fixed effects, and sort the rows.
+
+    A few clusters often hold most of a control's variation, as Washington does that of the states'
+    density, and the others then predict them badly. So with ``all_slopes`` and clusters, the
+    controls' slopes join the effects, and only curves are left to learn.
 
     A benchmark takes its fit's ``order``, to get the same folds. It may have no controls left.
     """
@@ -86,6 +107,7 @@ def read_problem(
     w = None if sample.weights is None else sample.unit_weights
 
     Z: Array = np.empty((sample.n, 0))
+    slopes = None
     effects = Effects(tuple(codes), Z) if codes else None
     shown: dict[str, Array] = {}
     if rest.variables or not codes:
@@ -94,17 +116,20 @@ def read_problem(
         if Z.shape[1] > MAX_COEFFICIENTS:
             raise InputError(f"{Z.shape[1]:,} controls is past the limit of {MAX_COEFFICIENTS:,}.")
         effects, learnable = _with_confined(codes, Z, sample.cluster)
+        if all_slopes and sample.cluster is not None and Z.shape[1] * ROWS_PER_SLOPE <= sample.n:
+            slopes = Effects(tuple(codes), Z)
         matrix = found.design.matrix(sample.frame)
         shown = {found.design.names[at]: matrix[:, at] for at in sorted(found.positions[learnable])}
     _require_identified(names, scaled, Z, effects)
-    shown |= _common_dummies(sample, controls, factors)
+    effects = slopes or effects
+    shown |= _common_dummies(sample, factors)
 
     if order is None:
         keys = [key for key in (sample.cluster, *codes, w) if key is not None]
         order = _order(scaled, Z, keys)
     X = np.empty((sample.n, len(shown)), order="F")
     for column, values in zip(X.T, shown.values(), strict=True):
-        column[:] = values[order]
+        column[:] = values.take(order)
     return Problem(
         sample=sample,
         order=order,
@@ -130,20 +155,13 @@ def with_both_arms(sample: Sample, sides: list[Side], controls: Side, on_treated
             )
     D = T[:, -1]  # with an instrument, the arms are the instrument's
     factors, _ = _factors(sample, controls)
-    for name, codes in factors.items():
-        if is_nested(codes, sample.cluster):
-            raise IdentificationError(
-                f"Each level of {name!r} lies in one cluster, so no other cluster can show its "
-                "chance of treatment. Use model='partially-linear', which compares rows within "
-                "each level and averages their effects."
-            )
-
+    named = listing([str(term) for term in factors])
     kept = _overlapping(D, list(factors.values()))
     if kept.all():
         return sample
     if not kept.any():
         raise IdentificationError(
-            f"No overlap: no level of {listing(factors)} has both values of {names[-1]!r}. Remove "
+            f"No overlap: no level of {named} has both values of {names[-1]!r}. Remove "
             "that factor from the controls, and cluster by it."
         )
     lacking = "treated or untreated rows" if len(names) == 2 else f"a value of {names[2]!r}"
@@ -151,22 +169,28 @@ def with_both_arms(sample: Sample, sides: list[Side], controls: Side, on_treated
     is_many = np.mean(~kept[averaged]) > FEW_SET_ASIDE
     (sample.notes.warn if is_many else sample.notes.append)(
         f"Set aside {np.sum(~kept):,} rows, {np.sum(T[~kept, 1]):,.0f} of them treated, whose "
-        f"level of {listing(factors)} lacks {lacking}. The effect is that of the rest."
+        f"level of {named} lacks {lacking}. The effect is that of the rest."
     )
     return sample.subset(kept)
 
 
-def _factors(sample: Sample, controls: Side) -> tuple[dict[str, Codes], Side]:
-    """The codes of the controls that are factors, and the other controls."""
-    factors, rest = split_factors(controls, sample.frame)
-    for term in controls.terms:
-        if str(term) in factors and factors[str(term)].max() + 1 == sample.n:
+def _factors(sample: Sample, controls: Side) -> tuple[dict[Term, Codes], Side]:
+    """The codes of the controls that are factors of three levels or more, and the others."""
+    codes_by_name, _ = split_factors(controls, sample.frame)
+    factors = {}
+    for term in controls.terms if codes_by_name else ():
+        if str(term) in codes_by_name and has_three_levels(sample, term):
+            factors[term] = codes_by_name[str(term)]
+    for term, codes in factors.items():
+        if codes.max() + 1 == sample.n:
             name = ":".join(Side.of([term]).variables)
             raise InputError(
                 f"{name!r} has {sample.n:,} levels in {sample.n:,} rows. The limit for a factor is "
                 "fewer levels than rows. Remove it from the controls."
             )
-    return factors, rest
+    if not factors:
+        return {}, controls
+    return factors, Side.of(term for term in controls.terms if term not in factors)
 
 
 def _overlapping(D: Array, factors: list[Codes]) -> Mask:
@@ -220,12 +244,11 @@ def _require_identified(names: list[str], T: Array, Z: Array, effects: Effects |
         require_variation(names, unexplained(Z, T))
 
 
-def _common_dummies(sample: Sample, controls: Side, factors: dict[str, Codes]) -> dict[str, Array]:
+def _common_dummies(sample: Sample, factors: dict[Term, Codes]) -> dict[str, Array]:
     """Dummies named like ``region=west``. A held-out cluster's own levels could not be learned."""
     found = {}
-    for term in controls.terms:
-        codes = factors.get(str(term))
-        if codes is None or is_nested(codes, sample.cluster):
+    for term, codes in factors.items():
+        if is_nested(codes, sample.cluster):
             continue
         counts = np.bincount(codes)
         common = np.flatnonzero(counts >= max(COMMON_SHARE * sample.n, COMMON_ROWS))
@@ -248,4 +271,6 @@ def _feature_names(names: list[str], controls: Side) -> pd.Index:
 def _order(T: Array, Z: Array, keys: list[Any]) -> Codes:
     """Sort by standardised values, turned to lean right so that a change of sign is harmless."""
     leaning = np.where(np.sum(T * T * T, axis=0) < -NO_SKEW, -1, 1)
+    if len(np.unique(T[:, 0])) == len(T):  # the controls would only break ties
+        return canonical_order(T * leaning)
     return canonical_order(T * leaning, Z * longer_side(Z), *(1.0 * key for key in keys))

@@ -197,6 +197,7 @@ def _leave_out(z: Array, e: Array, problem: Problem) -> tuple[Array, float]:
     if problem.effects is None:
         equation = Equation(Q, w * e, w)
     else:
+        Q = np.hstack([Q, problem.effects.net_columns])  # their leverage counts too
         equation = absorbed_equation(Q, e, problem.effects.fixed, problem.cluster)
     t, leverage = leave_out(equation, problem.cluster, problem.sample.units)
     slope = np.eye(1, equation.X.shape[1])

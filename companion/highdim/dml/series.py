@@ -15,6 +15,7 @@ from companion.highdim.dml.terms import (
     kinks,
     leading_controls,
     lines,
+    logarithm,
 )
 from companion.highdim.dml.weighting import times_weights
 
@@ -35,14 +36,16 @@ PROBABILITY_CAP = 2
 # share them, while a missing term causes bias.
 SPARE_IF_SHARED = 2.5
 SPARE_IF_ALONE = 0.25
-ROWS_PER_SPARE_TERM = 200
+UNITS_PER_SPARE_TERM = 200  # rows, or clusters if there are any
 
 
 def select_lines(training: Training) -> Selection:
     """The controls themselves: all of them, unless they are many for the rows."""
-    n, p = training.Z.shape
     empty = Selection.empty(training)
-    every = lines(range(p))
+    # A logit has no fixed effects, so it needs even the controls that they would absorb.
+    every = lines(range(training.Z.shape[1]) if training.probability else training.varying)
+    n = len(training.Z)
+    p = len(every)
     if p * ROWS_PER_FORCED_CONTROL <= empty.df:
         return empty.force(every)
 
@@ -59,7 +62,7 @@ def select_lines(training: Training) -> Selection:
 
 
 def select_series(linear: Selection) -> Selection:
-    """Add steps, kinks, waves and products. Each round screens them against new residuals."""
+    """Add steps, kinks, logs, waves and products. Each round screens them against new residuals."""
     training = linear.training
     Z = training.Z
     targets = times_weights(training.within(training.T), training.weights) @ linear.whitener
@@ -93,6 +96,7 @@ def _smooth_terms(selection: Selection, leading: Codes) -> dict[Term, float]:
     waves = [Piece(shape, j, cap=cap) for j in curved for shape in ("sine", "cosine")]
     curves: list[Term] = [(wave,) for wave in waves]
     for j in curved:
+        curves.append(logarithm(Z, j))
         curves += kinks(Z, j, cap if training.probability else np.inf)
     # The leading controls were picked from all p, so the search was wider than it looks.
     offered = _priced(curves, len(curves) * p / len(leading), training)
@@ -104,7 +108,8 @@ def _smooth_terms(selection: Selection, leading: Codes) -> dict[Term, float]:
     offered |= _priced(best_products(paired, Z, R), _pairs(len(paired)), training)
 
     chosen = set(selection.terms)
-    return _priced([term for term in lines(range(p)) if term not in chosen], p, training) | offered
+    left_out = [term for term in lines(range(p)) if term not in chosen]
+    return _priced(left_out, p, training) | selection.screened(offered)
 
 
 def _pairs(count: int) -> int:
@@ -114,5 +119,6 @@ def _pairs(count: int) -> int:
 def _priced(terms: list[Term], tried: float, training: Training) -> dict[Term, float]:
     """A family's terms, at a price that rises with the number that were ``tried``."""
     n, k = training.T.shape
-    spare = min(SPARE_IF_SHARED if k > 1 else SPARE_IF_ALONE, n / ROWS_PER_SPARE_TERM)
+    units = n if training.groups is None else training.groups.max() + 1
+    spare = min(SPARE_IF_SHARED if k > 1 else SPARE_IF_ALONE, units / UNITS_PER_SPARE_TERM)
     return dict.fromkeys(terms, price(k, tried, spare))

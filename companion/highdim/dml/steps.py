@@ -9,7 +9,7 @@ from scipy import special
 
 from companion.arrays import Array, Codes
 from companion.highdim.dml.forward import Selection, price
-from companion.highdim.dml.terms import Piece, Term, evaluate, is_binary, lines
+from companion.highdim.dml.terms import Piece, Term, evaluate, is_binary, lines, logarithm
 
 MOST_STEPS = 5  # in one control
 FALSE_STEPS = 0.1  # how many steps may be expected to pass by chance
@@ -85,18 +85,20 @@ def index_step(selection: Selection, columns: Codes) -> dict[Term, float]:
     curved = [j for j in columns if not is_binary(Z[:, j])]
     if len(columns) < 2 or not curved:
         return {}
-    logarithms: list[Term] = [(Piece("logarithm", j, Z[:, j].min()),) for j in curved]
+    logarithms = [logarithm(Z, j) for j in curved]
     features = [(), *lines(columns), *logarithms]  # the empty product is the constant
     F = evaluate(features, Z)
     R = selection.R @ selection.whitener
 
-    fit = _gauss_newton(selection, F, R, _first_weights(selection, columns, F), RIDGES[0])
+    # The step competes with its own controls' lines. Hundreds of others would only cost time.
+    rivals = Selection.empty(selection.training).force(lines(columns))
+    fit = _gauss_newton(rivals, F, R, _first_weights(selection, columns, F), RIDGES[0])
     if fit.fall < price(R.shape[1] + len(columns), 1, FALSE_STEPS**3):
         return {}
     for ridge in RIDGES[1:-1]:
-        fit = _gauss_newton(selection, F, R, fit.w, ridge)
+        fit = _gauss_newton(rivals, F, R, fit.w, ridge)
     kept, w = _pruned(fit.w, np.linalg.inv(fit.information))
-    fit = _gauss_newton(selection, F[:, kept], R, w, RIDGES[-1])
+    fit = _gauss_newton(rivals, F[:, kept], R, w, RIDGES[-1])
 
     step = IndexStep([features[j] for j in kept], fit.w)
     return {(step,): price(R.shape[1] + len(kept), len(features), FALSE_STEPS)}

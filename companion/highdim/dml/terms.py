@@ -7,12 +7,14 @@ import numpy as np
 
 from companion.arrays import Array, Codes
 
+# A logarithm's origin lies below the least value, by this share of that value's gap from the mean.
+LOG_SHIFT = 0.5
 SHAPES: dict[str, Callable[[Array, float], Array]] = {
     "line": lambda x, knot: x,
     "kink": lambda x, knot: np.abs(x - knot),
     "sine": lambda x, knot: np.sin(x),
     "cosine": lambda x, knot: np.cos(x),
-    "logarithm": lambda x, knot: np.log1p(np.maximum(x - knot, 0)),
+    "logarithm": lambda x, knot: np.log(np.maximum(x - knot, 0) + LOG_SHIFT * abs(knot)),
     "above": lambda x, knot: 1.0 * (x > knot),
     "below": lambda x, knot: 1.0 * (x <= knot),
 }
@@ -40,13 +42,13 @@ Term = tuple[Any, ...]  # pieces, or other functions of the controls, to be mult
 
 
 def evaluate(terms: Sequence[Term], Z: Array) -> Array:
-    """A column for each term. A piece that several terms share is computed once."""
-    pieces = {piece for term in terms for piece in term}
-    values = {piece: piece(Z) for piece in pieces}
+    """A column for each term. A piece that several products share is computed once."""
+    in_products = {piece for term in terms if len(term) > 1 for piece in term}
+    known = {piece: piece(Z) for piece in in_products}
     B = np.ones((len(Z), len(terms)), order="F")
     for column, term in zip(B.T, terms, strict=True):
         for piece in term:
-            column *= values[piece]
+            column *= known[piece] if piece in known else piece(Z)
     return B
 
 
@@ -74,6 +76,11 @@ def kinks(Z: Array, column: int, cap: float) -> list[Term]:
     return [(Piece("kink", column, knot, cap),) for knot in knots.tolist()]
 
 
+def logarithm(Z: Array, column: int) -> Term:
+    """Steep where a skewed control's values crowd, and nearly flat in its long tail."""
+    return (Piece("logarithm", column, Z[:, column].min()),)
+
+
 def best_products(pieces: Sequence[Piece], Z: Array, R: Array) -> list[Term]:
     """The squares and pairwise products of ``pieces`` that best predict the residuals R.
 
@@ -81,6 +88,7 @@ def best_products(pieces: Sequence[Piece], Z: Array, R: Array) -> list[Term]:
     pairs with a residual r are the entries of F' diag(r) F.
     """
     F = evaluate([(piece,) for piece in pieces], Z).astype(np.float32)  # halves the time
+    F = F - F.mean(axis=0)  # so that a product gets no credit for what its pieces do alone
     explained = sum(((F.T * r) @ F) ** 2 for r in R.T.astype(np.float32))
     squares = F * F
     score = explained / np.maximum(squares.T @ squares, 1)

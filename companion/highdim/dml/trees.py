@@ -16,17 +16,19 @@ from sklearn.tree import DecisionTreeRegressor
 from companion.arrays import Array, Codes, pick
 from companion.highdim.dml.forward import Selection, price
 from companion.highdim.dml.linear import MILD_RIDGE, Regression, Training, regress
+from companion.highdim.dml.series import CAP
 from companion.highdim.dml.steps import FALSE_STEPS
-from companion.highdim.dml.terms import Piece, Term, evaluate, leading_controls
+from companion.highdim.dml.terms import Piece, Term, best_products, evaluate, leading_controls
 from companion.highdim.dml.weighting import times_roots, times_weights
 
 SPLIT_ON = 12  # controls, since a tree's cost is in proportion to their number
-BACKFITS = 2
+BACKFITS = 2  # more gained nothing
+MOST_CONDITIONS = 6  # in a proposed box, which is enough for an interval in each of three controls
 TREES = 8  # their average smooths the edges of a box; more trees gained almost nothing
 SUBSAMPLE = 0.75  # of the rows, for each tree
 SMALLEST_LEAF = 3
 LEAST_FALL = 3.5  # in the whitened sum of squares, for each target, that a split must bring
-SMOOTH_SHAPES = ("line", "kink", "sine", "cosine")
+SMOOTH_SHAPES = ("line", "kink", "sine", "cosine", "logarithm")
 
 
 @dataclass(frozen=True)
@@ -46,8 +48,8 @@ class Forest:
 
 def fit_trees(
     training: Training, linear: Selection, series: Selection, rng: np.random.Generator
-) -> Callable[[Array], Array]:
-    """Backfit trees and smooth terms, given the selections that the series learner made."""
+) -> Callable[[Array], Array] | None:
+    """Backfit trees and the terms that the series learner selected. None if no tree helps."""
     rows = linear.training
     n, k = rows.T.shape
     w = rows.weights
@@ -56,42 +58,79 @@ def fit_trees(
     columns = leading_controls(rows.Z, [times_weights(rough, w) @ whitener, linear.noise], SPLIT_ON)
     X = rows.Z[:, columns].astype(np.float32)
     smooth = [term for term in series.terms[len(linear.terms) :] if _is_smooth(term)]
-    box_price = price(k, n * len(columns), FALSE_STEPS)
+    smooth_prices = dict.fromkeys(smooth, price(k, len(smooth), 1))
 
+    kept: dict[Term, float] = {}
     for _ in range(BACKFITS):
         # A tree proposes boxes, and least squares decides between them and the smooth terms.
-        boxes = _boxes(_grow(X, rough @ whitener, w, rng), columns)
-        prices = dict.fromkeys(smooth, price(k, len(smooth), 1)) | dict.fromkeys(boxes, box_price)
-        selection = linear.offer(prices)
-        smooth_part, rough = _split(selection)
+        tree = _grow(X, rough @ whitener, w, rng, MOST_CONDITIONS)
+        proposals = kept | linear.screened(_proposals(_boxes(tree, columns), linear, columns))
+        selection = linear.offer(smooth_prices | proposals)
+        kept = {term: proposals[term] for term in selection.terms if term in proposals}
+        rough = _rough_part(selection, linear)
 
-    if training.probability or all(map(_is_smooth, selection.terms)):
+    if not kept:
+        return None
+    if training.probability:
         # A logit on the boxes stays away from 0 and 1, as the means of leaves would not.
-        return regress(training, selection.terms, MILD_RIDGE * training.probability)
+        return regress(training, selection.terms, MILD_RIDGE)
     subsamples = [rng.permutation(n)[: int(SUBSAMPLE * n)] for _ in range(TREES)]
     trees = [_grow(X[some], rough[some] @ whitener, pick(w, some), rng) for some in subsamples]
-    return Forest(smooth_part, trees, columns, np.linalg.inv(whitener))
+    return Forest(_smooth_part(selection), trees, columns, np.linalg.inv(whitener))
 
 
-def _split(selection: Selection) -> tuple[Regression, Array]:
-    """The fit's smooth part, and the targets without that part or any fixed effects."""
-    rows = replace(selection.training, probability=False)
-    fit = regress(rows, selection.terms)
-    is_smooth = np.array([_is_smooth(term) for term in selection.terms], dtype=bool)
-    smooth = [term for term in selection.terms if _is_smooth(term)]
-    boxes = [term for term in selection.terms if not _is_smooth(term)]
+def _proposals(boxes: list[Term], linear: Selection, columns: Codes) -> dict[Term, float]:
+    """The boxes, and the best products of their edges with each other or with lines, priced.
+
+    An edge times a line is a slope that changes at a threshold, which no box can follow.
+    """
+    Z = linear.training.Z
+    n, k = linear.R.shape
+    edges = list(dict.fromkeys(box[-1] for box in boxes if box[-1].shape == "above"))
+    slopes = [Piece("line", j, cap=CAP) for j in columns]
+    products = best_products(edges + slopes, Z, linear.noise)
+    terms = boxes + [(edge,) for edge in edges] + products
+    # A cut was chosen from about n, and a control for each piece of the term.
+    tried = [n * len(columns) ** size for size in range(MOST_CONDITIONS + 1)]
+    prices = [price(k, count, FALSE_STEPS) for count in tried]
+    return {term: prices[len(term)] for term in terms if not _is_smooth(term)}
+
+
+def _rough_part(selection: Selection, linear: Selection) -> Array:
+    """The residuals, plus what the boxes fit. Their slopes are net of the ``linear`` terms."""
+    rows = selection.training
     residuals = selection.R if rows.weights is None else times_roots(selection.R, 1 / rows.weights)
-    rough = evaluate(boxes, rows.Z) @ fit.slopes[~is_smooth] + residuals
-    return replace(fit, terms=smooth, slopes=fit.slopes[is_smooth]), rough
+    added = selection.terms[len(linear.terms) :]
+    is_box = np.array([_is_box(term) for term in added], dtype=bool)
+    if not is_box.any():
+        return residuals
+    B = evaluate(added, rows.Z)
+    Q = selection.Q[:, len(linear.terms) :]
+    slopes = np.linalg.solve(Q.T @ times_roots(B, rows.weights), Q.T @ linear.R)
+    return residuals + B[:, is_box] @ slopes[is_box]
+
+
+def _smooth_part(selection: Selection) -> Regression:
+    """The regression on the selected terms, without its boxes."""
+    fit = regress(selection.training, selection.terms)
+    kept = [at for at, term in enumerate(selection.terms) if not _is_box(term)]
+    return replace(fit, terms=[selection.terms[at] for at in kept], slopes=fit.slopes[kept])
+
+
+def _is_box(term: Term) -> bool:
+    return all(piece.shape in ("above", "below") for piece in term)
 
 
 def _is_smooth(term: Term) -> bool:
     return all(isinstance(piece, Piece) and piece.shape in SMOOTH_SHAPES for piece in term)
 
 
-def _grow(X: Array, W: Array, weights: Array | None, rng: np.random.Generator) -> Any:
+def _grow(
+    X: Array, W: Array, weights: Array | None, rng: np.random.Generator, depth: int | None = None
+) -> Any:
     """One tree for all the whitened targets W."""
     tree = DecisionTreeRegressor(
+        max_depth=depth,
         min_samples_leaf=SMALLEST_LEAF,
         max_leaf_nodes=max(2, int(np.sqrt(len(X)))),
         min_impurity_decrease=LEAST_FALL / len(X),

@@ -171,13 +171,68 @@ def test_effects_that_differ_by_level_are_averaged_as_by_stratifying():
 
 
 @pytest.mark.parametrize("model", ["ate", "att"])
-def test_an_average_effect_whose_factor_is_its_cluster_is_refused(model):
-    data = panel(np.random.default_rng(12)).eval("t = 1.0 * (d > 0)").eval("y = t + x + e")
-    options = {"controls": "x + C(unit)", "cluster": "unit"}
-    with pytest.raises(cp.IdentificationError, match=r"'C.unit.' lies in one cluster.*partially"):
-        dml(data, "y ~ t", model=model, **options)
-    advised = dml(data, "y ~ t", model="partially-linear", **options)
-    assert abs(advised.params["t"] - 1) < 3 * advised.bse["t"]
+def test_a_blocked_experiment_may_be_clustered_by_block(model):
+    rng = np.random.default_rng(12)
+    block = np.arange(800) // 20
+    d = 1.0 * (rng.permutation(20)[np.arange(800) % 20] < 5 + block % 10)
+    y = (1 + rng.normal(size=40)[block]) * d + block / 10 + rng.normal(size=800)
+    data = pd.DataFrame({"block": block, "d": d, "y": y})
+    fit = dml(data, controls="C(block)", model=model, cluster="block")
+    means = data.groupby(["block", "d"]).y.mean().unstack()
+    gaps = pd.DataFrame({"gap": means[1] - means[0], "treated": data.groupby("block").d.sum()})
+    by_block = cp.ols("gap ~ 1", gaps, weights="treated" if model == "att" else None)
+    assert_allclose([*fit.params, *fit.bse], [*by_block.params, *by_block.bse], rtol=0.02)
+
+
+def trending_panel(rng):
+    """Controls that mostly follow a national trend, and one state whose own swing is large."""
+    data = panel(rng, periods=20)
+    u, v = rng.normal(size=(2, len(data))) / 4
+    data["a"] = data.year + np.where(data.unit == 0, 20, 1) * u
+    data["b"] = np.exp(data.year / 8) + v
+    return data.eval("d = d + a").eval("y = y + 1.5 * a")
+
+
+def test_with_clusters_and_linear_confounding_the_default_is_near_least_squares():
+    data = trending_panel(np.random.default_rng(0))
+    options = {"absorb": ["unit", "year"], "cluster": "unit"}
+    fit = dml(data, controls="x + a + b", **options)
+    ols = cp.ols("y ~ d + x + a + b", data, **options)
+    assert abs(fit.params["d"] - ols.params["d"]) < ols.bse["d"] / 4
+    assert fit.bse["d"] == pytest.approx(ols.bse["d"], rel=0.1)
+
+
+def test_each_folds_slopes_are_applied_to_the_demeaned_controls():
+    data = trending_panel(np.random.default_rng(1))
+    folds = data.unit.to_numpy() % 5
+    fit = dml(data, controls="x + b", absorb=["unit", "year"], learner="ols", folds=folds)
+    dummies = pd.get_dummies(data[["unit", "year"]].astype(str), dtype=float).to_numpy()
+
+    def within(values):
+        return values - dummies @ np.linalg.lstsq(dummies, values)[0]
+
+    X = within(data[["x", "b"]].to_numpy())
+    fitted = np.empty(len(data))
+    for k in range(5):
+        slopes = cp.ols("d ~ x + b", data[folds != k], absorb=["unit", "year"]).params[["x", "b"]]
+        fitted[folds == k] = X[folds == k] @ slopes
+    assert_allclose(fit.residuals["treatment"], within(data.d.to_numpy() - fitted), atol=1e-6)
+
+
+@pytest.mark.parametrize("model", ["partially-linear", "ate"])
+@pytest.mark.parametrize("learner", ["stack", "ols"])
+def test_two_labels_are_the_same_as_zeros_and_ones(model, learner, data):
+    options = {"controls": "a + b + flag", "model": model, "learner": learner}
+    labelled = data.assign(flag=data.flag.map({0: "male", 1: "female"}))
+    assert_allclose(dml(labelled, "y ~ t", **options).tidy(), dml(data, "y ~ t", **options).tidy())
+
+
+@pytest.mark.parametrize("folds", [None, 2, np.arange(400) % 2])
+def test_two_clusters_are_refused_whatever_the_folds(folds, data):
+    data = data.assign(g=np.arange(400) % 2)
+    with pytest.raises(cp.IdentificationError, match=r"With 2 clusters.*double_selection"):
+        dml(data, cluster="g", folds=folds)
+    assert cp.double_selection("y ~ d", data, controls="a + b", cluster="g").bse.notna().all()
 
 
 def test_a_treatment_that_a_factor_sets():

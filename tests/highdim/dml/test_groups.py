@@ -92,18 +92,45 @@ def test_a_group_in_one_cluster_has_no_error_and_the_others_do(data):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda d: d.assign(g=pd.Categorical(d.g, [*set(d.g), "south"])), "'g=south' is empty"),
-        (lambda d: d.assign(y=d.y.where(d.g != "west")), "'g=west' is empty.*missing value"),
-        (lambda d: d.assign(g=d.g.where(d.index > 3, "isle")), "'g=isle' has under 10 rows"),
-        (lambda d: d.assign(t=d.t.where(d.g != "west", 1)), "'t' does not vary .* 'g=west'"),
+        (lambda d: d.assign(g=pd.Categorical(d.g, [*set(d.g), "south"])), "'g=south' .no rows"),
+        (lambda d: d.assign(y=d.y.where(d.g != "west")), "'g=west' .no rows"),
+        (lambda d: d.assign(g=d.g.where(d.index > 3, "isle")), "'g=isle' .under 10 rows"),
+        (lambda d: d.assign(t=d.t.where(d.g != "west", 1)), "'g=west' .'t' does not vary"),
     ],
 )
-def test_a_group_with_nothing_to_estimate_is_refused_by_name(data, change, message):
-    faulty = change(data)
-    with pytest.raises(cp.IdentificationError, match=message):
-        dml(faulty, "y ~ t", by="g")
-    merged = faulty.assign(g=faulty["g"] == "east")
-    assert dml(merged, "y ~ t", by="g").bse.notna().all()
+def test_a_group_with_nothing_to_estimate_is_named_and_left_out(data, change, message):
+    with pytest.warns(cp.InferenceWarning, match=message):
+        fit = dml(change(data), "y ~ t", by="g")
+    assert message.split("'")[1] not in " ".join(fit.names)
+    assert {"east", "north"} <= set(fit.groups)
+    assert fit.bse.notna().all()
+
+
+def stages(periods):
+    """The effect is 0 in the early periods and 2 in the late ones."""
+    rng = np.random.default_rng(0)
+    unit, year = np.divmod(np.arange(500 * periods), periods)
+    effect = rng.normal(size=500)[unit]
+    x, v, e = rng.normal(size=(3, len(unit)))
+    data = pd.DataFrame({"unit": unit, "year": year, "late": 2 * year // periods, "x": x})
+    data["d"] = effect + x / 2 + v
+    return data.assign(y=2 * data["late"] * data["d"] + effect + x + e)
+
+
+def test_fixed_effects_do_not_carry_one_groups_effect_into_anothers():
+    data = stages(periods=4)
+    options = {"absorb": ["unit", "year"], "cluster": "unit"}
+    fit = dml(data, controls="x", by="late", learner="stack", **options)
+    apart = [cp.ols("y ~ d + x", rows, **options).params["d"] for _, rows in data.groupby("late")]
+    assert_allclose(fit.params, apart, atol=0.02)
+
+
+def test_groups_that_fixed_effects_leave_nothing_of_are_refused():
+    data = stages(periods=2)
+    with pytest.raises(cp.IdentificationError, match=r"does not vary there.*cp\.ols"):
+        dml(data, controls="x", by="late", absorb=["unit", "year"])
+    advised = cp.ols("y ~ d:C(late) + x", data, absorb=["unit", "year"])
+    assert_allclose(advised.params.filter(like="late"), [0, 2], atol=0.15)
 
 
 @pytest.mark.parametrize(

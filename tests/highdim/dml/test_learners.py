@@ -5,21 +5,21 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
+from scipy import stats
 from sklearn.base import clone
 from sklearn.linear_model import LinearRegression, Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import companion as cp
-from companion.highdim.dml.forward import Selection, robust_score
+from companion.highdim.dml.forward import Selection, moulton_score, robust_score
 from companion.highdim.dml.learners import (
-    RIDGE_PENALTIES,
     LeastSquares,
     PostLasso,
     Series,
     SeriesAndTrees,
 )
-from companion.highdim.dml.linear import Training
+from companion.highdim.dml.linear import RIDGE_PENALTIES, Training
 from companion.highdim.dml.steps import best_step
 from companion.highdim.dml.terms import lines
 from tests.highdim.dml.helpers import CONTROLS, FOLDS, confounded, dml, miss, normals, out_of_fold
@@ -64,7 +64,21 @@ def test_forward_selection_against_refitting_everything():
 def test_robust_score_is_a_squared_jackknife_t(cluster, data):
     q = data.a.to_numpy() / np.linalg.norm(data.a)
     score = robust_score(q, data[["y"]].to_numpy(), data.g.to_numpy() if cluster else None)
-    assert score == pytest.approx(cp.ols("y ~ a - 1", data, cluster=cluster).tvalues["a"] ** 2)
+    t = cp.ols("y ~ a - 1", data, cluster=cluster).tvalues["a"]
+    if cluster is None:
+        assert score == pytest.approx(t**2)
+    else:  # as rare for a chi-squared as t is, with the effective number of clusters for its df
+        df = 1 / np.sum(np.bincount(data.g, q**2) ** 2)
+        assert score == pytest.approx(stats.chi2.isf(2 * stats.t.sf(abs(t), df), 1), rel=0.05)
+
+
+def test_moulton_score_counts_a_cluster_of_copies_once():
+    x, u = np.random.default_rng(0).normal(size=(2, 30))
+    q = x / np.linalg.norm(x)
+    u = u / np.sqrt(np.mean(u**2))
+    copies = np.arange(30).repeat(7)
+    score = moulton_score(q[copies] / np.sqrt(7), u[copies, None], copies)
+    assert score == pytest.approx((q @ u) ** 2)
 
 
 @pytest.mark.parametrize("digits", [0, 1, 9])
@@ -99,6 +113,10 @@ DESIGNS = {
         lambda rng: normals(rng, 2000, 4),
         lambda X: 2.0 * ((X.x0 < 0.5) & (X.x1 > 0)) + X.x2**2 - X.x3,
     ),
+    "a slope above a threshold": (
+        lambda rng: normals(rng, 1000, 4),
+        lambda X: 1.5 * X.x0 * (X.x1 > 0.4),
+    ),
     "three-way product": (lambda rng: coins(rng, 5), lambda X: 2 * X.x0 * X.x1 * X.x2),
     "a product among 39": (lambda rng: normals(rng, 1000, 39), lambda X: X.x37 * X.x12),
     "a product among 120": (lambda rng: normals(rng, 1000, 120), lambda X: X.x119 * X.x77),
@@ -123,6 +141,14 @@ def test_the_default_removes_the_confounder(name):
     data = confounded(rng, X, confounder(X))
     allowed = 2 if X.shape[1] >= 100 else 1  # fitting 100 slopes adds noise of its own
     assert miss(dml(data, controls=list(X)), data) < allowed
+
+
+def test_screening_in_batches_keeps_the_terms_that_matter(monkeypatch):
+    monkeypatch.setattr("companion.highdim.dml.forward.MOST_CELLS", 0)
+    rng = np.random.default_rng(0)
+    X = normals(rng, 2000, 6)
+    data = confounded(rng, X, np.sin(2 * X.x0) + X.x4 * X.x5 + abs(X.x2 - 0.5))
+    assert miss(dml(data, controls=list(X)), data) < 1
 
 
 def test_each_member_is_shown_and_disagreement_warns():
