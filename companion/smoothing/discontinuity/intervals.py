@@ -26,6 +26,7 @@ from companion.smoothing.discontinuity.local_fits import (
 )
 from companion.smoothing.discontinuity.rows import Rows
 
+SLIGHT = 0.01  # leverage, below which the fit moves a critical value by under 0.1%
 NO_JUMP = 1e-10  # of a variable's range: a smaller jump is zero but for rounding
 
 
@@ -48,7 +49,11 @@ def jackknife(omega: Array, rows: Rows, h: float, degree: int) -> Estimates:
         a = omega[side] / (1 - leverage)
         scores = a * fit.residuals(rows.Y[side].T)
         V += scores @ scores.T
-        totals += traces(a**2, *_low_rank_part(fit, a * fit.X, a * fit.k * fit.X))
+        d = a**2
+        if leverage.max() < SLIGHT:  # Gamma is as good as diagonal
+            totals += d.sum(), d @ d
+        else:
+            totals += traces(d, *_low_rank_part(fit, a * fit.X, a * fit.k * fit.X))
     trace, trace_of_square = totals
     return Estimates(theta, V, float(np.clip(trace**2 / trace_of_square, 1, len(omega) - 1)))
 

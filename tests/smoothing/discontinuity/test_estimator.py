@@ -73,6 +73,14 @@ def test_the_jackknife_and_its_degrees_of_freedom_equal_refitting(cluster):
     assert_allclose(fit.df, np.trace(Gamma) ** 2 / np.sum(Gamma**2))
 
 
+def test_slight_leverage_hardly_moves_the_interval(monkeypatch):
+    quick = cp.discontinuity("y ~ x", draw(4000), window=1)
+    monkeypatch.setattr("companion.smoothing.discontinuity.intervals.SLIGHT", 0)
+    full = cp.discontinuity("y ~ x", draw(4000), window=1)
+    assert quick.df_resid != full.df_resid
+    assert_allclose(np.ptp(quick.conf_int().to_numpy()), np.ptp(full.conf_int().to_numpy()), 1e-3)
+
+
 def test_the_default_interval_spans_the_corrected_and_the_quartic(senate):
     fit = cp.discontinuity("vote ~ margin", senate)
     ends = pd.concat([fit.corrected.conf_int(), fit.quartic.conf_int()])
