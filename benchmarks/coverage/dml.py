@@ -185,6 +185,38 @@ def treated_clusters(rng: np.random.Generator, n: int) -> Outcomes:
     return _covers(data, controls="x", cluster="g")
 
 
+def cluster_trial(rng: np.random.Generator, n: int) -> Outcomes:
+    cluster = np.arange(n) * 60 // n
+    X = _independent(rng, 60, 4).iloc[cluster]
+    d = 1.0 * (rng.permutation(60) < 30)[cluster]
+    data = X.assign(g=cluster, d=d, y=d + X["x0"] / 2 + correlated(rng, cluster, 0.15))
+    return _covers(data, controls=list(X), cluster="g", model="ate")
+
+
+def blocked_trial(rng: np.random.Generator, n: int) -> Outcomes:
+    block = np.arange(n) // 20
+    level, gain = rng.normal(size=(2, n // 20))
+    x, e = rng.normal(size=(2, n))
+    place = rng.permuted(np.arange(n).reshape(-1, 20) % 20, axis=1).ravel()
+    d = 1.0 * (place < 5 + 10 * ndtr(level[block]))
+    y = (1 + gain[block] / 2) * d + level[block] + x + e
+    data = pd.DataFrame({"g": block, "x": x, "d": d, "y": y})
+    return _covers(data, controls="x + C(g)", cluster="g", model="ate")
+
+
+def trending_panel(rng: np.random.Generator, n: int) -> Outcomes:
+    states = n // 20
+    state, year = np.divmod(np.arange(n), 20)
+    persistence = np.linalg.cholesky(toeplitz(0.8 ** np.arange(20)))
+    a, b, c, v, e = (rng.normal(size=(5, states, 20)) @ persistence.T).reshape(5, n)
+    X = pd.DataFrame(
+        {"a": year / 4 + a * np.where(state == 0, 10, 1), "b": year + b, "c": np.exp(c)}
+    )
+    d = X["a"] + X["b"] + v
+    data = X.assign(state=state, year=year, d=d, y=d + X["a"] + X["b"] + e)
+    return _covers(data, controls=list(X), absorb=["state", "year"], cluster="state")
+
+
 def rare_treatment(rng: np.random.Generator, n: int) -> Outcomes:
     x, e = rng.normal(size=(2, n))
     d = 1.0 * (rng.random(n) < 0.005)
@@ -213,11 +245,7 @@ CURVED = "Three controls enter through curves and interactions; heteroskedastic"
 CLUSTERED = f"As above, with clusters of {CLUSTER_SIZE} that share half of each variance"
 RARE = "A factor of 200 levels, whose shares fall as $1/j$, and one control"
 
-# Each default fit trains a stack 15 times or more, so there are fewer samples than elsewhere.
-SAMPLES = 60
-ROUGH_SAMPLES = 100
-# These fell short in their first 60 samples, so they were run on.
-MORE_SAMPLES = {"clustered": 300, "ATE": 300, "weak instrument": 200, "short panel": 300}
+SAMPLES = 200  # fewer than elsewhere, since each default fit trains a stack 15 times or more
 
 # A study's name, its design in words, its experiment and a number of rows.
 Entry = tuple[str, str, Callable[..., Outcomes], int]
@@ -268,6 +296,12 @@ ROUGH: list[Entry] = [
         2000,
     ),
     (
+        "slope above a threshold",
+        "Of five controls, one confounds only where another passes a threshold",
+        partial(one_confounder, FIVE_NORMALS, lambda X: 1.5 * X.x0 * (X.x1 > 0.4)),
+        1000,
+    ),
+    (
         "three-way product",
         "Of five dummies, three confound through their product",
         partial(one_confounder, partial(_coins, k=5), lambda X: 2 * X.x0 * X.x1 * X.x2),
@@ -306,6 +340,24 @@ STRUCTURED: list[Entry] = [
         partial(panel, periods=2, curved=True),
         1000,
     ),
+    (
+        "trending panel",
+        "50 states over 20 years, with persistent errors, trending controls and one outlying state",
+        trending_panel,
+        1000,
+    ),
+    (
+        "cluster trial",
+        "The ATE when half of 60 clusters are treated at random, with four cluster-level controls",
+        cluster_trial,
+        900,
+    ),
+    (
+        "blocked trial",
+        "The ATE when 30 blocks, which are the clusters, differ in their effects and shares treated",
+        blocked_trial,
+        600,
+    ),
     ("rare levels", RARE, partial(rare_levels, model="partially-linear"), 1000),
     ("ATE with rare levels", RARE, partial(rare_levels, model="ate"), 1000),
     ("rare treatment", "The ATE in an experiment that treats 1 row in 200", rare_treatment, 6000),
@@ -322,14 +374,10 @@ STRUCTURED: list[Entry] = [
 ]
 
 STUDIES = [
+    *(Study(f"DML, {name}", text, run, small, 1000, SAMPLES) for name, text, run, small in SMOOTH),
     *(
-        Study(f"DML, {name}", text, run, small, 1000, MORE_SAMPLES.get(name, SAMPLES))
-        for name, text, run, small in SMOOTH
-    ),
-    *(Study(f"DML, {name}", text, run, None, n, ROUGH_SAMPLES) for name, text, run, n in ROUGH),
-    *(
-        Study(f"DML, {name}", text, run, None, n, MORE_SAMPLES.get(name, SAMPLES))
-        for name, text, run, n in STRUCTURED
+        Study(f"DML, {name}", text, run, None, n, SAMPLES)
+        for name, text, run, n in ROUGH + STRUCTURED
     ),
 ]
 

@@ -66,6 +66,19 @@ def groups(rng: np.random.Generator, n: int, model: str, count: int | None = Non
     }
 
 
+def stages(rng: np.random.Generator, n: int) -> Outcomes:
+    """The effect is 0 in two early periods, and 2 in two late ones."""
+    unit, year = np.divmod(np.arange(n), 4)
+    effect = rng.normal(size=n // 4)[unit]
+    x, v, e = rng.normal(size=(3, n))
+    late = year // 2
+    d = effect + x / 2 + v
+    y = 2 * late * d + effect + x + e
+    data = pd.DataFrame({"unit": unit, "year": year, "late": late, "x": x, "d": d, "y": y})
+    fit = linear(data, absorb=["unit", "year"], cluster="unit", by="late")
+    return {"early": covers(fit, "d | late=0", 0), "late": covers(fit, "d | late=1", 2)}
+
+
 def missing_confounder(rng: np.random.Generator, n: int, count: int | None = None) -> Outcomes:
     """The bias is 0.2, and as large as its shares allow. So the true bounds are 1 and 1.4."""
     cluster = np.arange(n) if count is None else unequal_clusters(count, n)
@@ -77,8 +90,8 @@ def missing_confounder(rng: np.random.Generator, n: int, count: int | None = Non
     return {"both bounds": lower <= 1 and upper >= 1.4}
 
 
-SAMPLES = 400
-STACK_SAMPLES = 100
+SAMPLES = 1000
+STACK_SAMPLES = 200
 SAMPLED = "High outcomes are sampled four times as often"
 OFFERED = "An offer moves half the rows, and a fifth are treated anyway"
 THREE = "Groups with 10%, 30% and 60% of the rows; the smallest is the noisiest"
@@ -93,6 +106,11 @@ ENTRIES: list[tuple[str, str, Any]] = [
     ("LATE, weak", "An offer moves 3% of the rows", partial(compliers, share=0.03)),
     ("groups", THREE, partial(groups, model="partially-linear")),
     ("ATE by group", THREE, partial(groups, model="ate")),
+    (
+        "groups in a panel",
+        "Unit and year effects; the effect rises after two years of four",
+        stages,
+    ),
     ("missing confounder", MISSING, missing_confounder),
 ]
 for G in CLUSTER_COUNTS:

@@ -21,8 +21,6 @@ JITTER = 1e-10  # for each row: a ridge that only lets collinear terms be solved
 SEPARATION = 1e-7  # the least ridge of a logit, which keeps its slopes finite
 MILD_RIDGE = 0.25  # a logit's slopes are expected to be within about 1 / sqrt(0.25) = 2 of zero
 CLOSE_ENOUGH = 1e-4  # Newton's method stops a hundredth of a standard error from the maximum
-PILOT_STRIDE = 10  # a pilot logit takes every tenth row
-PILOT_ROWS = 10  # in the smaller arm, for each coefficient: a pilot with fewer is no guide
 # A search over m rows leaves a bias of order 1/m, against a standard error of order 1/sqrt(n).
 # So m = 100 sqrt(n) keeps the bias as slight as it is at 10,000 rows.
 SEARCHED_PER_ROOT_ROW = 100
@@ -121,23 +119,14 @@ def ridge_path(
 def logit_path(B: Array, d: Array, penalties: Sequence[float], w: Array | None) -> list[Array]:
     """The intercept and slopes of a ridge logit for each penalty. Each fit starts from the last."""
     X = np.vstack([np.ones(len(B)), B.T]).T
-    b = _start(X, d, w)
+    b = np.zeros(X.shape[1])
+    ones = times_weights(d, w).sum()
+    b[0] = special.logit((ones + 0.5) / (len(d) + 1))  # finite even if d never varies
     fits = []
     for penalty in penalties:
         b = _logit(X, d, w, penalty, b)
         fits.append(b)
     return fits
-
-
-def _start(X: Array, d: Array, w: Array | None) -> Array:
-    """A constant probability or, where a step of Newton's is dear, a fit to some of the rows."""
-    b = np.zeros(X.shape[1])
-    ones = times_weights(d, w).sum()
-    b[0] = special.logit((ones + 0.5) / (len(d) + 1))  # finite even if d never varies
-    if min(ones, len(d) - ones) < PILOT_STRIDE * PILOT_ROWS * len(b):
-        return b
-    some = slice(None, None, PILOT_STRIDE)
-    return _logit(np.asfortranarray(X[some]), d[some], pick(w, some), MILD_RIDGE, b)
 
 
 def _logit(X: Array, d: Array, w: Array | None, penalty: float, start: Array) -> Array:
