@@ -8,7 +8,7 @@ from companion.arrays import Array, pick
 from companion.highdim.dml import scores
 from companion.highdim.dml.bias import bias_scale, squared_weights
 from companion.highdim.dml.calibration import outcome_models, propensity_score
-from companion.highdim.dml.crossfit import CrossFit, Nuisance, Task
+from companion.highdim.dml.crossfit import CrossFit, Task
 from companion.highdim.dml.overlap import (
     FEWEST_IN_ARM,
     Overlap,
@@ -16,6 +16,7 @@ from companion.highdim.dml.overlap import (
     require_arms,
 )
 from companion.highdim.dml.split import Solution, Split
+from companion.highdim.dml.stacking import Nuisance
 from companion.highdim.dml.weighting import mean
 
 INSTRUMENT_ARMS = ("instrument off", "instrument on")

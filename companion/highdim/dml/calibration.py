@@ -9,10 +9,10 @@ import numpy as np
 from scipy import special
 
 from companion.arrays import Array, Codes, cluster_sums, pick
-from companion.highdim.dml.crossfit import Nuisance
 from companion.highdim.dml.linear import MILD_RIDGE, logit_path
 from companion.highdim.dml.overlap import Overlap
 from companion.highdim.dml.problem import Problem
+from companion.highdim.dml.stacking import Nuisance
 from companion.highdim.dml.weighting import mean, times_roots, times_weights
 
 # By chance, a sound learner's t statistics are seldom above 2.

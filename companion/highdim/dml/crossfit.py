@@ -12,10 +12,9 @@ from companion.errors import InputError
 from companion.highdim.dml.cross_products import can_share, shared_out_of_fold
 from companion.highdim.dml.problem import Problem
 from companion.highdim.dml.shrinkage import shrunk_propensities
+from companion.highdim.dml.stacking import FALLBACK, Nuisance, best, no_worse_than_linear, stack
 from companion.highdim.dml.weighting import times_roots
 
-STACK_WEIGHTS = np.linspace(0, 1, 21)  # on the trees; a finer grid would change nothing
-JITTER = 1e-10  # keeps a determinant positive when some target is predicted exactly
 ANY_ORDER = ("ols", "ridge")  # learners that need no shuffling; rows in order are faster to copy
 
 
@@ -97,21 +96,6 @@ class Task:
     arm: Array | None = None  # the treatment or instrument, if only one of its arms is usable
 
 
-class Nuisance(NamedTuple):
-    """Out-of-fold predictions of one target, before any fixed effects are added."""
-
-    fitted: Array
-    learner: str
-    members: dict[str, Array]  # of a stack, each alone
-    weight_on_trees: float = np.nan
-    is_classifier: bool = False
-
-    @property
-    def is_calibrated(self) -> bool:
-        """Whether it comes from one of our regressions, whose errors have mean zero by design."""
-        return self.learner in ("stack", "series", "ols", "ridge", "lasso", "mean")
-
-
 @dataclass(frozen=True)
 class CrossFit:
     """One division of the rows into folds, and the nuisances that have been learned on it."""
@@ -168,63 +152,26 @@ class CrossFit:
         if not all(np.isfinite(values).all() for values in candidates.values()):
             raise InputError("The learner made predictions that are missing or infinite.")
 
-        w = pick(self.problem.weights, usable)
-        if "fallback" in candidates:
+        if FALLBACK in candidates and task.probability:
+            w = pick(self.problem.weights, usable)
             candidates = shrunk_propensities(candidates, task.T[:, 0], usable, w)
-        errors = {
-            name: times_roots(self._errors(task, values, usable), w)
-            for name, values in candidates.items()
-        }
+        elif FALLBACK in candidates:
+            candidates = no_worse_than_linear(candidates, self._errors(task, candidates, usable))
+        errors = self._errors(task, candidates, usable)
         if set(candidates) == {"series", "trees"}:
-            return _stack(candidates, errors)
-        return _best(candidates, errors, classifies(learner))
+            return stack(candidates, errors)
+        return best(candidates, errors, classifies(learner))
 
-    def _errors(self, task: Task, fitted: Array, usable: Mask) -> Array:
-        """Out-of-fold errors, in standard deviations of their targets."""
-        errors = (task.T - fitted) / task.T.std(axis=0)
+    def _errors(self, task: Task, candidates: dict[str, Array], usable: Mask) -> dict[str, Array]:
+        """Out-of-fold errors in standard deviations of their targets, ready for least squares."""
+        w = pick(self.problem.weights, usable)
         effects = None if task.probability else self.problem.effects
-        if task.usable is not None:
-            errors = errors[usable]
-            effects = None if effects is None else effects.take(np.flatnonzero(usable))
-        return errors if effects is None else effects.within(errors)
-
-
-def _best(
-    candidates: dict[str, Array], errors: dict[str, Array], is_classifier: bool
-) -> list[Nuisance]:
-    """For each target, the candidate with the least out-of-fold error. There may be only one."""
-    names = list(candidates)
-    squared_errors = np.array([np.sum(errors[name] ** 2, axis=0) for name in names])
-    nuisances = []
-    for j, at in enumerate(squared_errors.argmin(axis=0)):
-        fitted = candidates[names[at]][:, j]
-        nuisances.append(Nuisance(fitted, _family(names[at]), {}, is_classifier=is_classifier))
-    return nuisances
-
-
-def _stack(candidates: dict[str, Array], errors: dict[str, Array]) -> list[Nuisance]:
-    """Average the series and the trees, with the weight that gives the least out-of-fold error.
-
-    Several targets share one weight, which minimises the determinant of their errors'
-    cross-products. Adding a multiple of the treatment to the outcome then leaves it unchanged.
-    """
-    series = errors["series"]
-    gap = errors["trees"] - series
-    n, k = series.shape
-
-    # At the weight w the errors are series + w gap. Multiply out their cross-products for each w.
-    crossed = series.T @ gap
-    w = STACK_WEIGHTS[:, None, None]
-    products = series.T @ series + w * (crossed + crossed.T) + w**2 * (gap.T @ gap)
-    loss = np.linalg.slogdet(products / n + JITTER * np.eye(k)).logabsdet
-    tied = loss <= loss.min() + JITTER  # every weight is, if the trees found nothing new
-    weight = float(STACK_WEIGHTS[tied.argmax()])
-
-    fitted = (1 - weight) * candidates["series"] + weight * candidates["trees"]
-    members = [{name: values[:, j] for name, values in candidates.items()} for j in range(k)]
-    return [Nuisance(fitted[:, j], "stack", members[j], weight) for j in range(k)]
-
-
-def _family(candidate: str) -> str:
-    """A candidate's name without its tuning."""
-    return candidate.partition(" ")[0]
+        if effects is not None and task.usable is not None:
+            effects = effects.take(np.flatnonzero(usable))
+        rows = slice(None) if task.usable is None else usable  # a slice makes no copy
+        spreads = task.T.std(axis=0)
+        errors = {}
+        for name, fitted in candidates.items():
+            e = (task.T - fitted)[rows] / spreads
+            errors[name] = times_roots(e if effects is None else effects.within(e), w)
+        return errors

@@ -18,6 +18,7 @@ from companion.highdim.dml.forward import Selection
 from companion.highdim.dml.linear import MILD_RIDGE, RIDGE_PENALTIES, Training, regress, ridge_path
 from companion.highdim.dml.protocol import conditional_mean, seeded
 from companion.highdim.dml.series import select_lines, select_series
+from companion.highdim.dml.stacking import FALLBACK
 from companion.highdim.dml.terms import lines, longer_side
 from companion.highdim.dml.trees import fit_trees
 from companion.highdim.dml.weighting import with_mean_one
@@ -32,7 +33,8 @@ class Learner(RegressorMixin, BaseEstimator):
     """What our learners share: they work on standardised data, and take several targets.
 
     A learner may fit several candidates, such as one for each penalty. ``predict_each`` gives
-    them all, for cross-fitting to weigh by their out-of-fold errors. ``predict`` is their mean.
+    them all, for cross-fitting to weigh by their out-of-fold errors. ``predict`` is their mean,
+    without any fallback.
 
     Parameters
     ----------
@@ -88,7 +90,8 @@ class Learner(RegressorMixin, BaseEstimator):
         }
 
     def predict(self, X: Any) -> Array:
-        mean = np.mean(list(self.predict_each(X).values()), axis=0)
+        own = [values for name, values in self.predict_each(X).items() if name != FALLBACK]
+        mean = np.mean(own, axis=0)
         return mean[:, 0] if self.is_vector_ else mean
 
     def _standardised(self, values: Array) -> Array:
@@ -152,8 +155,8 @@ class Series(Learner):
     def _learn(self, training: Training) -> dict[str, Predictor]:
         linear = select_lines(training.searched)
         fits = self._members(training, linear, select_series(linear))
-        if self.probability:
-            fits["fallback"] = regress(training, linear.terms, MILD_RIDGE)
+        if self.probability or "trees" in fits:  # alone, the series regression is left as it is
+            fits[FALLBACK] = regress(training, linear.terms, MILD_RIDGE * self.probability)
         if training.effects is not None:  # net of the effects, a fit may pass the targets' range
             return fits
         low = training.T.min(axis=0)

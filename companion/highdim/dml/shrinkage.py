@@ -9,11 +9,10 @@ from scipy import special
 
 from companion.arrays import Array, Mask
 from companion.highdim.dml.overlap import Overlap
+from companion.highdim.dml.stacking import FALLBACK, SHARES, best_share
 from companion.highdim.dml.weighting import mean
 
-SHARES = np.linspace(0, 1, 21)  # of the way to a plainer model, in log odds
 SURE = 1e-12  # keeps the log odds finite
-TIED = 1e-9  # losses this close are equal but for rounding
 
 
 def balance_loss(index: Array, D: Array, w: Array | None) -> float:
@@ -29,19 +28,19 @@ def balance_loss(index: Array, D: Array, w: Array | None) -> float:
 def shrunk_propensities(
     candidates: dict[str, Array], D: Array, usable: Mask, w: Array | None
 ) -> dict[str, Array]:
-    """Move each candidate toward the one named "fallback", a plain logit, and then the mean."""
+    """Move each candidate's log odds toward those of the fallback, a logit, and then the mean."""
     seen = D[usable]
     overlap = Overlap.of(seen, None, False, "treatment", w)
     low, high = special.logit(overlap.bounds)
     indices = {name: special.logit(m.clip(SURE, 1 - SURE)) for name, m in candidates.items()}
-    plainer = [indices["fallback"], special.logit(mean(seen, w))]
+    plainer = [indices[FALLBACK], special.logit(mean(seen, w))]
 
     def shrunk(index: Array) -> Array:
         for goal in plainer:
             gap = goal - index
             tried = ((index + share * gap)[usable, 0].clip(low, high) for share in SHARES)
             loss = np.array([balance_loss(each, seen, w) for each in tried])
-            index = index + SHARES[np.argmax(loss <= loss.min() + TIED)] * gap
+            index = index + best_share(loss) * gap
         return special.expit(index)
 
-    return {name: shrunk(index) for name, index in indices.items() if name != "fallback"}
+    return {name: shrunk(index) for name, index in indices.items() if name != FALLBACK}

@@ -10,9 +10,9 @@ import pandas as pd
 
 from companion.arrays import Array
 from companion.highdim.dml.bias import Scale
-from companion.highdim.dml.crossfit import Nuisance
 from companion.highdim.dml.problem import Problem
 from companion.highdim.dml.scores import Score, median_rule
+from companion.highdim.dml.stacking import Nuisance
 from companion.highdim.dml.weighting import mean_of_known
 
 NO_SCALE = Scale(np.nan, np.nan, np.full((2, 2), np.nan))
