@@ -25,6 +25,7 @@ from companion.highdim.controls import (
 from companion.highdim.lasso import MARGIN, plug_in_lasso
 from companion.highdim.omitted import missed_controls
 from companion.highdim.overfitting import Overfitting, outnumber_clusters
+from companion.highdim.pairs import missed_pairs
 from companion.highdim.whole import (
     Kept,
     always_kept,
@@ -104,8 +105,9 @@ def double_selection(
     cov, cluster, weights, absorb
         As in :func:`ols`. Clusters and weights also enter the lasso's penalty. With the
         jackknife the penalty allows for fixed effects and for few clusters, and controls are
-        also sought within and between clusters. And if the rows are enough to fit them all, an F
-        test adds any that matter only together. So the other kinds may select differently.
+        also sought within and between clusters. And controls that matter only together, such as
+        age and its square, are added: by an F test if there are two rows for each candidate, and
+        otherwise in pairs, among up to 5,000. So the other kinds may select differently.
 
     Examples
     --------
@@ -193,7 +195,7 @@ class _Choice(NamedTuple):
     by_target: Mask  # as from select_twice
     union: Mask  # which also has every column of the terms that entered whole
     entered: list[str]
-    missed: Mask  # columns that the F test added
+    missed: Mask  # columns that matter only together
     free: int  # candidates of which the kept controls leave something
     determined: Mask  # treatments of which the controls leave nothing
     residuals: Callable[[], Array]  # of each target on its own selection
@@ -286,18 +288,22 @@ def _select_between(sample: Sample, T: Array, X: Array) -> Mask:
 
 
 def _missed(sample: Sample, T: Array, X: Array, selected: Mask, pool: Controls, kept: Kept) -> Mask:
-    """:func:`missed_controls`, if the rows are enough to fit all the candidates."""
+    """The columns that matter only together: all such if the rows allow, and otherwise pairs."""
     missed = np.zeros_like(selected)
     free = X.any(axis=0)
-    for columns, units in Overfitting.of(pool.X, sample.cluster).groups[1:]:
-        if columns.sum() * ROWS_PER_TESTED > units:  # these would fit the clusters' means
-            free = free & (selected | ~columns)
+    for group, units in Overfitting.of(pool.X, sample.cluster).groups[1:]:
+        if group.sum() * ROWS_PER_TESTED > units:  # these would fit the clusters' means
+            free = free & (selected | ~group)
+    if sample.cov != "jackknife" or not 0 < free.sum() <= MAX_COEFFICIENTS:
+        return missed
+
     rows = sample.n - kept.count
-    if sample.cov == "jackknife" and 0 < free.sum() <= min(
-        rows / ROWS_PER_TESTED, MAX_COEFFICIENTS
-    ):
-        columns = slice(None) if free.all() else free  # a slice makes no copy
+    room = rows // ROWS_PER_TESTED
+    columns = slice(None) if free.all() else free  # a slice makes no copy
+    if free.sum() <= room:
         missed[columns] = missed_controls(T, X[:, columns], selected[columns], rows, sample.cluster)
+    else:
+        missed[columns] = missed_pairs(T, X[:, columns], selected[columns], room, sample.cluster)
     return missed
 
 

@@ -59,10 +59,7 @@ def plug_in_lasso(
     array([ 7, 20])
     """
     n, p = X.shape
-    units = n if cluster is None else int(cluster.max()) + 1
-    alpha = FALSE_ENTRY / np.log(units)
-    quantile = -special.ndtri(alpha / (2 * p))  # the normal's, at 1 - alpha / 2p
-    lam = 2 * c * np.sqrt(n) * quantile
+    lam = 2 * np.sqrt(n) * cut_off(n, p, cluster, c)
 
     y_spread = root_mean_square(y)
     if y_spread == 0:
@@ -95,6 +92,13 @@ def plug_in_lasso(
         if step > 0 and abs(root_mean_square(u) - before) < SETTLED * y_spread:
             break
     return b
+
+
+def cut_off(n: int, p: int, cluster: Codes | None, c: float = MARGIN) -> float:
+    """The t ratio that a column must pass: c times the normal's quantile at 1 - alpha / 2p."""
+    units = n if cluster is None else int(cluster.max()) + 1
+    alpha = FALSE_ENTRY / np.log(units)
+    return float(-c * special.ndtri(alpha / (2 * p)))
 
 
 def loadings(X: Array, u: Array, cluster: Codes | None, leave_out: bool = True) -> Array:

@@ -10,6 +10,7 @@ from scipy import linalg, special
 
 from companion.arrays import Array, Codes, Mask, cluster_sums
 from companion.highdim.controls import DETERMINED
+from companion.inference.jackknife import WHOLE
 
 JITTER = 1e-12  # lets Cholesky's method pass a redundant column
 REDUNDANT = 1e-8  # of a column's square: well above what that jitter leaves
@@ -43,26 +44,33 @@ def missed_controls(
     root = np.linalg.cholesky(XX[np.ix_(columns, columns)])
     Q = linalg.blas.dtrsm(1.0, root, X[:, columns], side=1, lower=1, trans_a=1)
     df = rows - s - q
-    critical_share = special.betaincinv(q / 2, df / 2, 1 - SIGNIFICANT)  # as in the F test
+    critical_F = special.fdtri(q, df, 1 - SIGNIFICANT)
     for target in T.T:
         u = target - Q[:, :s] @ (target @ Q[:, :s])
         if u @ u <= DETERMINED * (target @ target):
             continue
         gains = u @ Q[:, s:]
-        inflation = _design_effect(Q[:, s:], u, cluster)
-        if gains @ gains > inflation * critical_share * (u @ u):
-            noise = inflation * max(u @ u - gains @ gains, DETERMINED * (u @ u)) / df
+        e = u - Q[:, s:] @ gains
+        if e @ e <= DETERMINED * (u @ u):  # an exact fit needs no test
+            noise = DETERMINED * (u @ u)
+        else:
+            # In u, an omitted control's own signal would pass for noise.
+            noise = _design_effect(Q[:, s:], e, cluster) * (e @ e) / df
+        if gains @ gains / q > critical_F * noise:
             missed[columns[s:][_strongest(root[s:, s:], gains, noise)]] = True
     return missed
 
 
-def _design_effect(Q: Array, u: Array, cluster: Codes | None) -> float:
-    """The robust variances of the entries of Q'u, over their classical variances."""
+def _design_effect(Q: Array, e: Array, cluster: Codes | None) -> float:
+    """The robust variances of the entries of Q'e, over their classical variances."""
     if cluster is None:
-        robust = np.einsum("ij,ij->i", Q, Q) @ u**2
+        robust = np.einsum("ij,ij->i", Q, Q) @ e**2
     else:
-        robust = np.sum(cluster_sums(Q * u[:, None], cluster) ** 2)
-    return float(robust / (Q.shape[1] * np.mean(u**2)))
+        # A cluster pulls each slope its own way, which the jackknife's 1 - leverage undoes.
+        h = cluster_sums(Q**2, cluster)
+        sums = cluster_sums(Q * e[:, None], cluster) / (1 - np.where(h < WHOLE, h, 0))
+        robust = np.sum(sums**2)
+    return float(robust / (Q.shape[1] * np.mean(e**2)))
 
 
 def _strongest(root: Array, gains: Array, noise: float) -> Array:

@@ -7,6 +7,7 @@ import statsmodels.api as sm
 
 import companion as cp
 from companion.highdim.omitted import missed_controls
+from companion.highdim.pairs import missed_pairs
 
 
 @pytest.mark.parametrize("cluster", [None, "g"])
@@ -61,3 +62,39 @@ def test_the_test_keeps_its_size_with_clusters_and_heteroskedasticity(copies):
         missed = missed_controls(T - T.mean(), X - X.mean(axis=0), none, rows, cluster)
         rejected.append(missed.any())
     assert 0.02 < np.mean(rejected) < 0.09
+
+
+@pytest.mark.parametrize("cluster", [None, "g"])
+def test_a_hump_is_found_among_more_controls_than_rows(cluster):
+    rng = np.random.default_rng(0)
+    age = rng.uniform(25, 63, 300)
+    v, e = rng.normal(size=(2, 300))
+    hump = -(((age - 44) / 10) ** 2)
+    X = pd.DataFrame(rng.normal(size=(300, 600))).add_prefix("x").assign(age=age, z=age**2)
+    data = X.assign(g=np.arange(300) % 60, d=hump + v, y=2 * hump + v + e)
+    fit = cp.double_selection("y ~ d", data, controls=list(X), cluster=cluster)
+    oracle = sm.OLS(data["y"], sm.add_constant(data[["d", "age", "z"]])).fit()
+    assert {"age", "z"} <= set(fit.selected)
+    assert abs(fit.params["d"] - oracle.params["d"]) < oracle.bse["d"] / 2
+
+
+def test_pairs_of_noise_stay_out():
+    rng = np.random.default_rng(0)
+    entered = []
+    for _ in range(100):
+        X = rng.normal(size=(100, 60)).repeat(2, axis=1) + 0.2 * rng.normal(size=(100, 120))
+        T = rng.normal(size=(100, 1))
+        none = np.zeros(120, dtype=bool)
+        entered.append(missed_pairs(T - T.mean(), X - X.mean(axis=0), none, 50, None).any())
+    assert np.mean(entered) < 0.05
+
+
+def test_a_control_that_varies_mostly_in_a_few_clusters_is_found():
+    """Its own signal would inflate a variance that was estimated without it."""
+    rng = np.random.default_rng(0)
+    cluster = np.arange(60).repeat(10)
+    X = rng.normal(size=(600, 4))
+    X[:, 0] *= np.where(cluster < 2, 20, 1)
+    T = X[:, :1] + rng.normal(size=(600, 1))
+    missed = missed_controls(T - T.mean(), X - X.mean(axis=0), np.zeros(4, bool), 599, cluster)
+    assert missed[0]
