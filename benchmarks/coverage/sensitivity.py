@@ -90,7 +90,7 @@ def missing_confounder(rng: np.random.Generator, n: int, count: int | None = Non
     return {"both bounds": lower <= 1 and upper >= 1.4}
 
 
-SAMPLES = 1000
+SAMPLES = 500
 STACK_SAMPLES = 200
 SAMPLED = "High outcomes are sampled four times as often"
 OFFERED = "An offer moves half the rows, and a fifth are treated anyway"

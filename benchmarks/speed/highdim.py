@@ -82,7 +82,7 @@ def average_effect(s: Sample, model: str = "ate") -> Row:
 
 def default(s: Sample) -> Row:
     forests = "PLR(data, RandomForestRegressor(), RandomForestRegressor()"
-    peer = replace(_doubleml(s, forests, "d_cols='t'", target=5), limit=15)
+    peer = replace(_doubleml(s, forests, "d_cols='t'", target=5), limit=120)
     return _row("default", s, "fit = cp.dml('y ~ t', d, controls=controls)", peer)
 
 
