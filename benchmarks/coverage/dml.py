@@ -354,7 +354,7 @@ STRUCTURED: list[Entry] = [
     ),
     (
         "blocked trial",
-        "The ATE when 30 blocks, which are the clusters, differ in their effects and shares treated",
+        "The ATE when 30 blocks, which are the clusters, differ in effect and in share treated",
         blocked_trial,
         600,
     ),
