@@ -1,7 +1,7 @@
 """Read a selection model's data: who is selected, and the outcome equation of those who are."""
 
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,7 +11,7 @@ from companion.errors import IdentificationError, InputError, listing
 from companion.inputs.columns import read
 from companion.inputs.design import Design, build, outcome_of
 from companion.inputs.formula import Side, parse
-from companion.inputs.frame import Frame
+from companion.inputs.frame import Frame, Labels
 from companion.inputs.sample import Sample, prepare, require_varying
 from companion.numerics.basis import Basis, orthogonalise, require_spare_rows
 from companion.regression.ols import least_squares
@@ -106,6 +106,7 @@ def read_outcome(
     own_columns = Frame({column: frame[column] for column in regressors.variables}, frame.index)
     selected = own_columns.take(np.flatnonzero(S[known])).without_unused_levels()
     design, X = build(regressors, selected, sparse=True)
+    design = replace(design, dropped_levels=_unselected_levels(design, data))
     if "mills" in design.names:
         raise InputError("The name 'mills' is kept for the Mills ratio. Rename that column.")
     basis = orthogonalise(X)
@@ -115,6 +116,15 @@ def read_outcome(
     if residuals.std() <= EXACT_FIT * np.abs(y).max():
         raise IdentificationError(f"The regressors fit {name!r} exactly, so sigma is zero.")
     return Outcome(name, y, design, basis, seen, known, frame)
+
+
+def _unselected_levels(design: Design, data: pd.DataFrame) -> dict[str, set[Any]]:
+    """The levels in the data that no selected row has. Their predictions are blank."""
+    unselected = {}
+    for name, fitted in design.levels.items():
+        column, _, _ = read(data, [name], factors=[name])
+        unselected[name] = set(Labels.of(column[name]).levels) - set(fitted)
+    return unselected
 
 
 def _require_continuous(name: str, y: Array) -> None:

@@ -23,6 +23,7 @@ from companion.results.result import Result
 from companion.selection.data import SelectionData
 from companion.selection.likelihood import Likelihood
 from companion.selection.search import points_at
+from companion.selection.support import in_support, with_levels_of
 
 KINDS = ("unconditional", "selected", "probability")
 RHO_GRID = np.tanh(np.arange(-40, 41) / 10)  # evenly spaced in atanh(rho)
@@ -179,12 +180,11 @@ class HeckitResult(IndexResult):
         if kind == "probability":
             return self.selection._view(kind)
         indices = self._indices
-        usable = np.ones(indices.frame.n, dtype=bool)
-        try:
-            indices.designs[1].matrix(indices.frame)
-        except InputError:  # such as log(tenure), or a job's sector, for someone with no job
-            usable = self._selected
+        usable = in_support(indices.designs[1], indices.frame, self._selected)
         if kind == "selected":
+            # A level at which nobody is selected has no selected mean, and cannot be a base.
+            rows = indices.frame.take(usable)
+            indices = replace(indices, designs=[with_levels_of(d, rows) for d in indices.designs])
             usable = usable & ~self._certain
         if not usable.all():
             frame = indices.frame.take(usable)
@@ -192,10 +192,10 @@ class HeckitResult(IndexResult):
         fit = self
         if indices.frame.n < self.nobs:
             note = (
-                f"Averages use {indices.frame.n:,} rows: the others lack the outcome's regressors "
-                "or an estimated selection index."
+                f"Averages use {indices.frame.n:,} rows: in the others the outcome's regressors "
+                "are blank or unlike any selected row's, or selection is predicted perfectly."
             )
             fit = replace(self, notes=(*self.notes, note))
-        if kind == "selected":
-            return View(fit, indices, selected_mean, "the selected mean")
-        return View(fit, indices.only(1), identity, "the unconditional mean")
+        if kind == "unconditional":
+            return View(fit, indices.only(1), identity, "the unconditional mean")
+        return View(fit, indices, selected_mean, "the selected mean")

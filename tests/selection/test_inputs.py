@@ -50,6 +50,38 @@ def test_regressors_of_the_outcome_may_be_undefined_in_unselected_rows(draw, met
     assert f"use {len(selected)} rows" in fit.marginal_effects(kind="selected").notes[0]
 
 
+@pytest.mark.parametrize(
+    ("term", "odd"),
+    [("np.log(k)", 0), ("bs(k, df=3)", 99), ("C(k)", 4), ("C(k // 2)", 4), ("t:bs(k, df=3)", 0)],
+)
+def test_one_odd_unselected_row_leaves_the_others_in_the_averages(draw, term, odd):
+    data = draw().assign(k=lambda d: np.array([1.0, 2, 3, 6, 7])[d.index % 5])
+    row = data.index[~data["s"]][0]
+    data.loc[row, "k"] = odd
+    fit = cp.heckit(f"y ~ x + {term}", "s ~ x + z", data)
+    for kind in ("unconditional", "selected"):
+        average = fit.average_prediction(kind=kind)
+        assert "use 599 rows" in average.notes[0]
+        expected = fit.predict(data.drop(index=row), kind=kind).mean()
+        assert average.params.iloc[0] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("term", ["C(k)", "k", "np.log(k)", "bs(k, df=3)"])
+def test_a_first_level_that_is_never_selected_is_no_base_for_the_selected_mean(draw, method, term):
+    data = draw().assign(k=lambda d: 1 + d.index % 5)
+    never = data.index[~data["s"]][:4]
+    data.loc[never, "k"] = 0
+    formulas = f"y ~ x + {term}", "s ~ x + z + C(k)"
+    with pytest.warns(cp.InferenceWarning, match="Separation"):
+        fit = cp.heckit(*formulas, data, method=method)
+    without = cp.heckit(*formulas, data.drop(index=never), method=method)
+    effects, expected = (f.marginal_effects(kind="selected") for f in (fit, without))
+    assert effects.names == expected.names
+    assert_allclose([effects.params, effects.bse], [expected.params, expected.bse], rtol=1e-4)
+    predicted = fit.predict(data, kind="selected")
+    assert predicted.index[predicted.isna()].equals(never)
+
+
 def test_a_selected_row_with_a_blank_regressor_still_counts_as_selected(mroz):
     mroz.loc[[3, 30, 300, 600], "city"] = np.nan
     fit = cp.heckit(f"{WAGE} + city", WORKS, mroz)
