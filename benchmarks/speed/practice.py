@@ -49,13 +49,20 @@ def discontinuity(s: Sample) -> Row:
     return Row("Discontinuity, window chosen", s, code, (peer, other))
 
 
-def lee_bounds(s: Sample) -> Row:
+def lee_bounds(s: Sample, textbook: bool = False) -> Row:
+    """The bounds with their interval. By default statspai's is a bootstrap, and ours a jackknife.
+
+    With ``textbook``, both use Lee's large-sample formula.
+    """
     setup = "d['treated'] = 1.0 * (d['z'] > 0)"
-    fit = "sp.lee_bounds(d, 'w', 'treated', 's', se_method='analytic').model_info"
-    code = f"fit = {fit}; answer = [[fit['lower_bound'], fit['upper_bound']]]"
-    peer = Call("statspai", code, f"{SP}; {setup}", ERRORS)
-    code = "fit = cp.lee_bounds('w ~ treated', d, selected='s'); fit.bse; answer = [fit.params]"
-    return Row("Lee bounds", s, code, (peer,), setup)
+    theirs = "se_method='analytic'" if textbook else ""
+    fit = f"sp.lee_bounds(d, 'w', 'treated', 's', {theirs})"
+    bounds = "[fit.model_info['lower_bound'], fit.model_info['upper_bound']]"
+    peer = Call("statspai", f"fit = {fit}; answer = [{bounds}, fit.ci]", f"{SP}; {setup}", ERRORS)
+    ours = "cov='robust'" if textbook else ""
+    fit = f"cp.lee_bounds('w ~ treated', d, selected='s', {ours})"
+    job = "Lee bounds, large-sample errors" if textbook else "Lee bounds, default errors"
+    return Row(job, s, f"fit = {fit}; answer = [fit.params, fit.interval()]", (peer,), setup)
 
 
 PANEL = panel(1_000_000, 5)
@@ -66,5 +73,6 @@ ROWS = [
     jackknife(PANEL, "OLS, two absorbed factors", f"ols('y ~ {{}}', d, {{}}, {ABSORBED})"),
     jackknife(limited(200_000, 10), "Tobit, clustered", "tobit('y ~ {}', d, {}, cluster='g')"),
     lee_bounds(limited(1_000_000, 1)),
+    lee_bounds(limited(1_000_000, 1), textbook=True),
     discontinuity(curve(200_000)),
 ]

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,6 +17,13 @@ from companion.inputs.sample import Sample, prepare, require_varying, yes_or_no
 from companion.selection.cells import balanced_weights, form_cells, pool_thin_cells, with_both_arms
 
 ROUNDING = 1e-10  # shares that differ by less are equal
+
+
+class Ranked(NamedTuple):
+    """The selected rows of one arm of one cell, from the lowest outcome to the highest."""
+
+    y: Array
+    mass: Array  # each row's share of the arm, unselected rows included
 
 
 @dataclass(frozen=True)
@@ -41,23 +49,19 @@ class Experiment:
         return 2 * self.cell + self.D
 
     @cached_property
-    def members(self) -> list[Codes | slice]:
-        """The rows of each cell."""
-        if len(self.labels) == 1:
-            return [slice(None)]
-        ends = np.bincount(self.cell).cumsum()
-        return [*np.split(np.argsort(self.cell, kind="stable"), ends[:-1])]
+    def ranked(self) -> list[tuple[Ranked, Ranked]]:
+        """Each cell's selected controls and treated."""
+        seen = np.flatnonzero(self.S)
+        arms = 2 * len(self.labels)
+        arm = self.arm[seen].astype(np.min_scalar_type(arms))  # small integers sort far sooner
+        ends = np.bincount(arm, minlength=arms).cumsum()
+        members = np.split(seen[np.argsort(arm, kind="stable")], ends[:-1])
 
-    @cached_property
-    def ranked(self) -> list[list[tuple[Array, Array]]]:
-        """For each arm of each cell, the outcomes seen, in order, and their shares of the arm."""
-        cells = []
-        for rows, share in zip(self.members, self.shares, strict=True):
-            Y, D, S, w = self.Y[rows], self.D[rows], self.S[rows], self.w[rows]
-            seen = [np.flatnonzero(S & ~D), np.flatnonzero(S & D)]
-            orders = [arm[np.argsort(Y[arm])] for arm in seen]
-            cells.append([(Y[order], w[order] / share) for order in orders])
-        return cells
+        ranked = []
+        for rows, share in zip(members, self.shares.repeat(2), strict=True):
+            in_order = rows[np.argsort(self.Y[rows])]
+            ranked.append(Ranked(self.Y[in_order], self.w[in_order] / share))
+        return list(zip(ranked[::2], ranked[1::2], strict=True))
 
     @cached_property
     def shares(self) -> Array:

@@ -5,36 +5,31 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from companion.arrays import Array, Mask
+from companion.arrays import Array
 from companion.results.labels import label
 from companion.selection.experiment import Experiment, read_experiment
 from companion.selection.lee_errors import bounds_with_errors
 from companion.selection.lee_result import LeeBoundsResult
 
 
-def trimmed_mean(y: Array, share: Array, q: float) -> float:
-    """The mean of the first share q of y. The row at the cut counts for the part that fits."""
-    below = share.cumsum() - share
-    kept = np.clip(q - below, 0, share)
-    return float(kept @ y / q)
+def trimmed_mean(y: Array, mass: Array, always: float) -> float:
+    """The mean of the first rows, up to a mass of ``always``. The row at the cut counts in part."""
+    before = mass.cumsum() - mass
+    kept = np.clip(always - before, 0, mass)
+    return float(kept @ y / always)
 
 
-def trimming_bounds(Y: Array, D: Mask, S: Mask, w: Array) -> tuple[float, float]:
-    """The lowest and highest mean effect of D on Y among those selected in either arm."""
-    s1 = np.average(S, weights=w * D)
-    s0 = np.average(S, weights=w * ~D)
-    always = min(s1, s0)
+def trimming_bounds(y0: Array, mass0: Array, y1: Array, mass1: Array) -> tuple[float, float]:
+    """The lowest and highest mean effect among those who are selected in either arm.
 
-    def extreme_means(seen: Mask, q: float) -> tuple[float, float]:
-        rows = np.flatnonzero(seen)
-        rows = rows[np.argsort(Y[rows])]
-        y = Y[rows]
-        share = w[rows] / w[rows].sum()
-        return trimmed_mean(y, share, q), trimmed_mean(y[::-1], share[::-1], q)
-
-    # The arm that is selected less often has q = 1, and is not trimmed.
-    low1, high1 = extreme_means(S & D, always / s1)
-    low0, high0 = extreme_means(S & ~D, always / s0)
+    y0 and y1 are the sorted outcomes of the selected controls and treated. A row's mass is its
+    share of its whole arm, so an arm's masses add up to its selection rate.
+    """
+    always = min(mass0.sum(), mass1.sum())  # so the arm selected less often is not trimmed
+    low0 = trimmed_mean(y0, mass0, always)
+    low1 = trimmed_mean(y1, mass1, always)
+    high0 = trimmed_mean(y0[::-1], mass0[::-1], always)
+    high1 = trimmed_mean(y1[::-1], mass1[::-1], always)
     return low1 - high0, high1 - low0
 
 
@@ -109,8 +104,8 @@ def _bounds_by_cell(trial: Experiment) -> pd.DataFrame:
     always = trial.shares * trial.rates.min(axis=1)
     bounds = np.full((len(always), 2), np.nan)  # a cell with no always-selected has no effect
     for x in np.flatnonzero(always > 0):
-        rows = trial.members[x]
-        bounds[x] = trimming_bounds(trial.Y[rows], trial.D[rows], trial.S[rows], trial.w[rows])
+        control, treated = trial.ranked[x]
+        bounds[x] = trimming_bounds(*control, *treated)
     columns = {
         "rows": np.bincount(trial.cell),
         "control rate": trial.rates[:, 0],
