@@ -9,10 +9,11 @@ import pandas as pd
 from companion import errors
 from companion.arrays import Array, Mask
 from companion.censoring.clad_errors import with_errors
+from companion.censoring.clad_form import StandardForm
 from companion.censoring.clad_identification import Evidence, require_identified, weigh_evidence
 from companion.censoring.clad_result import CladResult
 from companion.censoring.limits import Limit, Limits
-from companion.censoring.powell import Problem, StandardForm, Vertex, descend, without_nudges
+from companion.censoring.powell import Problem, Vertex, descend, without_nudges
 from companion.inference.estimates import Estimates
 from companion.inputs.design import build
 from companion.inputs.formula import parse

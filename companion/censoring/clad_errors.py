@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from companion.arrays import Array, Codes, Mask
+from companion.censoring.clad_form import StandardForm
 from companion.censoring.clad_identification import Evidence
 from companion.censoring.clad_pooling import Pooling
-from companion.censoring.powell import StandardForm, Vertex, without_nudges
+from companion.censoring.powell import Vertex, without_nudges
 from companion.errors import Notes, listing
 from companion.inference.covariance import design_leverage
 from companion.inference.estimates import Estimates
@@ -48,20 +49,21 @@ def with_errors(
     unit = np.arange(sample.n) if sample.cluster is None else sample.cluster[form.order]
     refits = bootstrap.resample(estimate, unit, draws, **parallel)
     moves = np.array([found.move for found in refits])
+    distances = abs(moves @ form.jacobian.T)  # of each coefficient, in the data's units
 
     share_tied = np.mean([found.is_tied for found in refits])
     if is_guarded and share_tied > 1 - bootstrap.LEVEL:  # too many for an interval to leave out
-        V = _covariance_of_jumps(moves, form, vertex)
+        V = _covariance_of_jumps(moves, distances, form, vertex)
         sample.notes.append(
             "The outcome is tied at the fitted quantile, so the fit moves in jumps. Standard "
             "errors are wide enough for each interval to hold 95% of the draws."
         )
-        reach = abs(moves @ form.jacobian.T).max(axis=0)
+        reach = distances.max(axis=0)
     else:
         V, wild = bootstrap.trimmed_covariance(moves)
         if wild:
             sample.notes.append(f"Standard errors leave out {wild} of {draws:,} draws as wild.")
-        reach = bootstrap.half_width(moves @ form.jacobian.T)
+        reach = bootstrap.half_width(distances)
 
     if is_guarded and evidence.may_be_biased:
         bias = bootstrap.split_sample_bias(lambda counts: estimate(counts).move, sample.n, rng)
@@ -79,7 +81,8 @@ def with_errors(
     return _without_stuck(fit, reach < form.resolution, names, sample.notes)
 
 
-def _covariance_of_jumps(moves: Array, form: StandardForm, vertex: Vertex) -> Array:
+def _covariance_of_jumps(moves: Array, jumps: Array, form: StandardForm, vertex: Vertex) -> Array:
+    """``jumps`` holds the distance that each move takes each coefficient."""
     # The slopes and the basis's fitted values do not depend on any regressor's origin.
     slopes = form.jacobian[1:] if form.has_intercept else form.jacobian
     fitted_values = form.problem.X[vertex.exact_rows]
@@ -87,9 +90,10 @@ def _covariance_of_jumps(moves: Array, form: StandardForm, vertex: Vertex) -> Ar
 
     # The percentile interval of a coefficient that seldom jumps is a point. Its interval is
     # stretched to reach the draw that jumps furthest.
-    jumps = abs(moves @ form.jacobian.T)
-    seldom = (bootstrap.half_width(jumps) < form.resolution) & (jumps.max(axis=0) > form.resolution)
-    furthest = moves[np.unique(jumps.argmax(axis=0)[seldom])]
+    is_point = bootstrap.half_width(jumps) < form.resolution
+    ever_jumps = jumps.max(axis=0) > form.resolution
+    furthest_draws = jumps.argmax(axis=0)[is_point & ever_jumps]
+    furthest = moves[np.unique(furthest_draws)]
     return V + furthest.T @ furthest / bootstrap.CRITICAL**2
 
 

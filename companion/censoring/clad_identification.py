@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from companion.arrays import Array, Mask
-from companion.censoring.powell import Problem, StandardForm, Vertex
+from companion.censoring.clad_form import StandardForm
+from companion.censoring.powell import Problem, Vertex
 from companion.errors import IdentificationError, Notes, listing
 from companion.numerics.basis import exact_product, orthogonalise
 

@@ -50,8 +50,9 @@ class Pooling:
             near = np.flatnonzero(drawn & is_near)
             far = drawn & ~is_near
             end = descend(self._pooled(w, near, far), self.start)
-            changed = far & (self.problem.slopes_at(X @ end.b) != self.slopes)
-            if not changed.any() and len(near) not in end.basis:
+            passed_a_kink = far & (self.problem.slopes_at(X @ end.b) != self.slopes)
+            pooled_row = len(near)
+            if not passed_a_kink.any() and pooled_row not in end.basis:
                 return end.among(near)
             count *= 2
         return descend_reweighted(self.problem, self.start, w)

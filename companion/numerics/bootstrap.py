@@ -49,8 +49,10 @@ def split_sample_bias(move: Callable[[Codes], Array], n: int, rng: np.random.Gen
         moves += [move(1 * (part == j)) for j in range(PARTS)]
     # A part that barely identifies a coefficient is drawn in, or it alone would set the mean.
     lengths = np.linalg.norm(moves, axis=1)
-    shrinkage = np.minimum(lengths, np.median(lengths)) / np.where(lengths > 0, lengths, 1)
-    return shrinkage @ moves / len(moves) / (np.sqrt(PARTS) - 1)
+    allowed = np.minimum(lengths, np.median(lengths))
+    shrinkage = allowed / np.where(lengths > 0, lengths, 1)
+    extra_bias = shrinkage @ moves / len(moves)
+    return extra_bias / (np.sqrt(PARTS) - 1)
 
 
 def trimmed_covariance(draws: Array) -> tuple[Array, int]:

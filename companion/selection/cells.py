@@ -85,14 +85,22 @@ def pool_thin_cells(
     thin = _are_thin(cell, D, S, sample)
     if not thin.any():
         return cell, labels
-    if not thin.all() and _are_thin(thin[cell].astype(np.intp), D, S, sample)[1]:
-        smallest = np.argmin(np.where(thin, np.inf, np.bincount(cell)))
+    if not thin.all() and _is_thin_together(thin[cell], D, S, sample):
+        smallest = np.argmin(np.where(thin, np.inf, np.bincount(cell)))  # of the others
         thin = thin | (np.arange(len(thin)) == smallest)
     sample.notes.append(
         f"Pooled {thin.sum():,} of {len(labels):,} cells, as some have too few rows or clusters to "
         f"trim alone: {listing(compress(labels, thin), 3)}. They are taken to share one direction."
     )
-    return codes_of(np.where(thin[cell], len(labels), cell)), [*compress(labels, ~thin), "pooled"]
+    last = len(labels)
+    merged = codes_of(np.where(thin[cell], last, cell))
+    return merged, [*compress(labels, ~thin), "pooled"]
+
+
+def _is_thin_together(rows: Mask, D: Mask, S: Mask, sample: Sample) -> bool:
+    """Whether these rows would be too thin even as one cell."""
+    _, is_thin = _are_thin(rows.astype(np.intp), D, S, sample)
+    return bool(is_thin)
 
 
 def _are_thin(cell: Codes, D: Mask, S: Mask, sample: Sample) -> Mask:
@@ -102,11 +110,14 @@ def _are_thin(cell: Codes, D: Mask, S: Mask, sample: Sample) -> Mask:
     thin = expected < FEWEST_SELECTED
     if sample.cluster is None:
         return thin
-    # A lone cluster's noise cannot be told from its arm's mean, unless it holds the whole cell.
+    # A single cluster's noise cannot be told from its arm's mean, unless it holds the whole cell.
     in_arm = _cluster_counts(2 * cell + D, sample.cluster).reshape(-1, 2)
-    return thin | ((in_arm.min(axis=1) == 1) & (_cluster_counts(cell, sample.cluster) > 1))
+    in_cell = _cluster_counts(cell, sample.cluster)
+    has_single_cluster_arm = in_arm.min(axis=1) == 1
+    return thin | (has_single_cluster_arm & (in_cell > 1))
 
 
 def _cluster_counts(group: Codes, cluster: Codes) -> Codes:
+    """The number of clusters that have a row in each group."""
     G = cluster.max() + 1
     return np.bincount(pd.unique(group * G + cluster) // G)

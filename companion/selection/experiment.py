@@ -114,7 +114,7 @@ def read_experiment(
         labels = [labels[x] for x in present]
 
     if selected is None:
-        S = read(data, outcome_side.variables, rows=np.flatnonzero(sample.used))[1]
+        _, S, _ = read(data, outcome_side.variables, rows=np.flatnonzero(sample.used))
     else:
         S = yes_or_no(*_single_column(sample, selected_side, "selected"))
     for arm, rows in (("treated", D), ("control", ~D)):

@@ -28,6 +28,9 @@ from companion.inputs.sample import Sample, codes_of
 from companion.selection.cells import effective_sizes
 from companion.selection.experiment import ROUNDING, Experiment
 
+LOWER = 1
+UPPER = -1  # the upper bound is the lower bound of -Y, with its sign changed
+
 # Skewness moves the 95% point z of a t ratio by (2 z^2 + 1) / 6 times itself (Cornish and Fisher).
 SKEWNESS_SHIFT = (2 * 1.645**2 + 1) / 6
 
@@ -58,21 +61,20 @@ def bounds_with_errors(trial: Experiment) -> tuple[Estimates, tuple[Estimates, .
     """
     df = _degrees_of_freedom(trial)
     factors = _factors(trial)
-    noise = _noise(trial)
+    gap_se = _gap_errors(trial)
     found = []
     candidates = []
     for raises in _directions(trial):
-        lower = _bound(trial, raises, 1, factors, noise)
-        upper = _bound(trial, raises, -1, factors, noise)
+        lower = _bound(trial, raises, LOWER, factors, gap_se)
+        upper = _bound(trial, raises, UPPER, factors, gap_se)
         influence = np.array([lower.influence, upper.influence])
         V = np.full((2, 2), np.nan) if df is None else influence @ influence.T
         fit = Estimates(np.array([lower.value, upper.value]), V, df or np.inf)
         found.append(fit)
-        candidates.append(
-            replace(fit, theta=fit.theta + np.array([-lower.allowance, upper.allowance]))
-        )
         if trial.sample.cov == "robust":
             return fit, (fit,)
+        allowances = np.array([-lower.allowance, upper.allowance])
+        candidates.append(replace(fit, theta=fit.theta + allowances))
     return found[0], tuple(candidates)
 
 
@@ -89,23 +91,23 @@ def _directions(trial: Experiment) -> list[Mask]:
     return [seen, *(other for other in others if not np.array_equal(other, seen))]
 
 
-def _bound(trial: Experiment, raises: Mask, side: int, factors: Factors, noise: Array) -> Bound:
+def _bound(trial: Experiment, raises: Mask, side: int, factors: Factors, gap_se: Array) -> Bound:
     """A bound, if the treatment ``raises`` selection in some cells and lowers it in the others.
 
-    ``side`` is 1 for the lower bound and -1 for the upper. Tables have a line for each cell and
-    a column for each arm.
+    ``side`` is LOWER or UPPER. Tables have a line for each cell and a column for each arm.
     """
     is_trimmed = np.column_stack([~raises, raises])
     sign = np.where(raises, 1, -1)
     keeps_low = side * sign  # 1 where the top of the trimmed arm is cut off, and -1 the bottom
     always = trial.rates[~is_trimmed]
-    c, bias = _cuts(trial, raises, keeps_low, always, noise)
+    c, bias = _cuts(trial, raises, keeps_low, always, gap_se)
 
     # Each row's term in the two means at the top of this module.
     floor = np.where(is_trimmed & (keeps_low < 0)[:, None], 0, -np.inf)
     ceiling = np.where(is_trimmed & (keeps_low > 0)[:, None], 0, np.inf)
     arm = trial.arm
-    terms = trial.S * np.clip(trial.Y - c.take(trial.cell), floor.take(arm), ceiling.take(arm))
+    past_cut = trial.Y - c.take(trial.cell)
+    terms = trial.S * np.clip(past_cut, floor.take(arm), ceiling.take(arm))
     term_means = trial.means(terms)
     total = trial.shares @ always
     value = trial.shares @ (term_means[:, 1] - term_means[:, 0]) / total
@@ -131,29 +133,29 @@ def _skewness_shift(by_row: Array, influence: Array, side: int) -> float:
     return float(-SKEWNESS_SHIFT * third_moment / variance)
 
 
-def _noise(trial: Experiment) -> Array:
+def _gap_errors(trial: Experiment) -> Array:
     """For each cell, the standard error of the gap between the arms, for a variance of one."""
     sizes = effective_sizes(trial.cell, trial.D, trial.w)
     return np.sqrt(np.sum(1 / sizes, axis=1))
 
 
 def _cuts(
-    trial: Experiment, raises: Mask, keeps_low: Array, always: Array, noise: Array
+    trial: Experiment, raises: Mask, keeps_low: Array, always: Array, gap_se: Array
 ) -> tuple[Array, Array]:
     """Each cell's cut c in the arm that is trimmed, and the bias of the sum that is kept."""
-    error_in_share = noise * np.sqrt(always * abs(1 - always))
+    share_se = gap_se * np.sqrt(always * abs(1 - always))  # rounding can put a rate past one
     c = np.zeros(len(always))
     bias = np.zeros(len(always))
     for x, arms in enumerate(trial.ranked):
         y, mass = arms[int(raises[x])]
         if len(y):
-            way = keeps_low[x]
-            cut, bias[x] = _cut(way * y[::way], mass[::way], always[x], error_in_share[x])
+            way = keeps_low[x]  # keeping the highest of y is keeping the lowest of -y
+            cut, bias[x] = _cut(way * y[::way], mass[::way], always[x], share_se[x])
             c[x] = way * cut
     return c, bias
 
 
-def _cut(y: Array, mass: Array, always: float, noise: float) -> tuple[float, float]:
+def _cut(y: Array, mass: Array, always: float, share_se: float) -> tuple[float, float]:
     """The quantile of a sorted y below which lies the mass ``always``, and the bias of that sum.
 
     The sum is convex in the mass, so noise raises it on average (Jensen's inequality). The
@@ -164,9 +166,12 @@ def _cut(y: Array, mass: Array, always: float, noise: float) -> tuple[float, flo
 
     # Where the cut falls between two rows, take the middle, as for a median.
     neighbours = np.searchsorted(masses[1:-1], [always - ROUNDING, always + ROUNDING])
-    step = max(min(noise, always, masses[-1] - always), 0)
+    cut = float(y[neighbours].mean())
+
+    # The bias is the sum's average at a standard error to either side, less its value.
+    step = max(min(share_se, always, masses[-1] - always), 0)
     below, at, above = np.interp([always - step, always, always + step], masses, sums)
-    return float(y[neighbours].mean()), (below + above) / 2 - at
+    return cut, (below + above) / 2 - at
 
 
 def _factors(trial: Experiment) -> Factors:

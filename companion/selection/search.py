@@ -19,6 +19,7 @@ GRID = (0.3, 0.65, 1.05, 1.5, 2.1, 2.8, 3.6, 4.6, 6.0, 7.5)  # of a, on each sid
 BOUNDARY = 0.9999  # a rho past this is taken to be 1
 NARROW = 0.05  # a gap in a that is too short to hold two peaks
 CLIMBING_STEPS = 30  # Newton's method needs far fewer from beside a peak
+MOST_FALL = 0.5  # the share of nu that a starting value may lose, since nu must stay positive
 SAME_HEIGHT = 1e-6  # two peaks that differ by less are one
 SAME_RHO_DIGITS = 3  # and so are two whose rho agrees to as many decimals as are shown
 
@@ -148,8 +149,8 @@ def _follow(likelihood: Likelihood, point: Point, a: float, tolerance: float) ->
     tangent_by_rho = point.tangent / (1 - point.rho**2)
     move = (np.tanh(a) - point.rho) * tangent_by_rho
     fall_in_nu = -move[-2] / point.theta[-2]
-    if fall_in_nu > 1 / 2:  # nu must stay positive, so it is at most halved
-        move = move / (2 * fall_in_nu)
+    if fall_in_nu > MOST_FALL:
+        move = move * MOST_FALL / fall_in_nu
     start = np.append((point.theta + move)[:-1], a)
     return best_given_rho(likelihood, start, tolerance)
 
@@ -161,7 +162,8 @@ def _along_grid(likelihood: Likelihood, origin: Point) -> list[Point]:
     for sign in (-1, 1):
         point = origin
         for a in GRID:
-            point = _follow(likelihood, point, sign * a, rough + ROUGH_PER_SLOPE * abs(point.slope))
+            tolerance = rough + ROUGH_PER_SLOPE * abs(point.slope)
+            point = _follow(likelihood, point, sign * a, tolerance)
             path.append(point)
             shortfall = max(other.llf for other in path) - point.llf
             is_falling = sign * point.slope < 0
