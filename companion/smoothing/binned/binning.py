@@ -19,6 +19,7 @@ from companion.errors import IdentificationError, InputError
 EXACT = 1_000  # distinct rows, up to which binning saves too little to be worth any error
 BINS = 8  # bins to a bandwidth, which keeps that error under 1% of a standard error
 CHUNK = 2**15  # numbers handled at a time, to stay in the processor's cache
+WEIGHTS_HELD = 2**17  # kernel weights in one matrix, which keeps memory small
 BASE_LEVEL = 11  # 2^11 bins across the middle of the data are fine enough for most bandwidths
 ROWS_TO_A_BASE_BIN = 8  # with fewer, a first pass into those bins saves no time
 EDGE_SHIFT = math.pi / 1000  # irrational, so that rounded values never sit on a bin's edge

@@ -13,9 +13,10 @@ import numpy as np
 
 from companion.arrays import Array, Codes, pick
 from companion.smoothing.binned.binning import BINS, EXACT, Points, knots_among
+from companion.smoothing.binned.gaussian_lines import gaussian_line_moments
 from companion.smoothing.binned.rows import BinnedRows
 from companion.smoothing.binned.windows import require_few_pairs, windows
-from companion.smoothing.kernels import Kernel
+from companion.smoothing.kernels import GAUSSIAN, Kernel
 from companion.smoothing.polynomials import LocalFits, distances, polynomial, read_off
 
 BATCH = 10_000  # places whose local moments are held at a time
@@ -105,26 +106,16 @@ def fit_points(
 
     Unless ``near_only``, a place gets a value even if the nearest point is many bandwidths away.
     """
-    reach = kernel.reach * h
-    require_few_pairs(points.X, at, reach)
-    terms = math.comb(len(h) + degree, degree)
+    require_few_pairs(points.X, at, kernel.reach * h)
+    # Gathering the points near a place is far quicker if each variable's values lie together.
+    points = points._replace(X=np.ascontiguousarray(points.X), y=np.ascontiguousarray(points.y))
 
     def fit(places: Array, left_out: Codes | None) -> LocalFits:
-        S = np.empty((len(places), terms, terms))
-        T = np.empty((len(places), terms, len(points.y)))
-        largest = np.full(len(places), np.inf)
-        for block, near in windows(points.X, places, reach):
-            u = distances(points.X.take(near, axis=1), places[block], h)
-            K = kernel.product(u)
-            if left_out is not None:
-                K = K * (points.group[near] != left_out[block, None])
-            Z = polynomial(u, degree, h / spread)
-            ZK = Z * (K * points.w.take(near))[:, None]
-            S[block] = ZK @ Z.mT
-            T[block] = ZK @ points.y.T.take(near, axis=0)
-            if near_only:
-                largest[block] = K.max(axis=1)
-        return read_off(S, T, largest, kernel, h, spread)
+        if len(h) > 1 and degree == 1 and kernel == GAUSSIAN:
+            S, T, largest = gaussian_line_moments(points, places, left_out, h, spread)
+        else:
+            S, T, largest = local_moments(points, places, left_out, h, spread, degree, kernel)
+        return read_off(S, T, largest if near_only else np.full(len(S), np.inf), kernel, h, spread)
 
     if len(at) <= BATCH:
         return fit(at, without)
@@ -135,6 +126,34 @@ def fit_points(
         for field, found in zip(fits, fit(at[batch], pick(without, batch)), strict=True):
             field[batch] = found
     return fits
+
+
+def local_moments(
+    points: Points,
+    at: Array,
+    without: Codes | None,
+    h: Array,
+    spread: Array,
+    degree: int,
+    kernel: Kernel,
+) -> tuple[Array, Array, Array]:
+    """The sums S and T of Chapter 7 at each place, and the largest kernel weight in them."""
+    terms = math.comb(len(h) + degree, degree)
+    S = np.empty((len(at), terms, terms))
+    T = np.empty((len(at), terms, len(points.y)))
+    largest = np.empty(len(at))
+    outcomes = np.ascontiguousarray(points.y.T)
+    for block, near in windows(points.X, at, kernel.reach * h):
+        u = distances(points.X.take(near, axis=1), at[block], h)
+        K = kernel.product(u)
+        if without is not None:
+            K = K * (points.group[near] != without[block, None])
+        Z = polynomial(u, degree, h / spread)
+        ZK = Z * (K * points.w[near])[:, None]
+        S[block] = ZK @ Z.mT
+        T[block] = ZK @ outcomes.take(near, axis=0)
+        largest[block] = K.max(axis=1)
+    return S, T, largest
 
 
 def _interpolated(fit: Callable[[Array], LocalFits], x: Array, width: float) -> LocalFits:

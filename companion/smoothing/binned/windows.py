@@ -11,13 +11,14 @@ import numpy as np
 
 from companion.arrays import Array, Codes
 from companion.errors import InputError
+from companion.numerics.linear import row_blocks
 from companion.smoothing.binned.binning import CHUNK
 
 MAX_PAIRS = 5_000_000_000  # of places and points, which is a few minutes' work
 SAMPLED_PLACES = 30  # enough to estimate that number
 NEARLY_ALL = 0.8  # with more of the points in reach, skipping the others saves no time
-BOX_PLACES = 64  # neighbouring places that share one search for points, with several regressors
-BOX_PAIRS = 1_000_000  # with fewer in all, that search costs more than it saves
+BOX_PLACES = 100  # neighbouring places that share one search for points, with several regressors
+BOX_PAIRS = 200_000  # with fewer in a box, that search costs more than it saves
 
 
 def require_few_pairs(X: Array, at: Array, reach: Array) -> None:
@@ -36,7 +37,7 @@ def require_few_pairs(X: Array, at: Array, reach: Array) -> None:
 
 def windows(X: Array, at: Array, reach: Array) -> Iterator[tuple[Any, Codes]]:
     """The blocks, for points X that have one row a regressor and are sorted by the first."""
-    if len(X) == 1 or len(at) == 0:
+    if len(X) == 1:
         return _on_a_line(X[0], at[:, 0], reach[0])
     return _in_boxes(X, at, reach)
 
@@ -65,18 +66,34 @@ def _on_a_line(x: Array, at: Array, reach: float) -> Iterator[tuple[slice, Codes
 
 
 def _in_boxes(X: Array, at: Array, reach: Array) -> Iterator[tuple[Codes, Codes]]:
-    from scipy.spatial import KDTree
+    for box, in_box in boxes(X, at, reach):
+        near = in_box if len(in_box) else np.zeros(1, np.intp)
+        for block in row_blocks(len(box), 1 + CHUNK // len(near)):
+            yield box[block], near[None]
 
-    if X.shape[1] * len(at) < BOX_PAIRS:
-        boxes = [np.arange(len(at))]
-    else:
-        neighbourly = KDTree(at / reach).indices  # an order in which neighbours come together
-        boxes = np.array_split(neighbourly, 1 + len(at) // (BOX_PLACES + 1))
-    for box in boxes:
-        low = at[box].min(axis=0) - reach
-        high = at[box].max(axis=0) + reach
-        inside = np.all((low[:, None] <= X) & (high[:, None] >= X), axis=0)
-        near = np.flatnonzero(inside) if inside.any() else np.zeros(1, np.intp)
-        size = 1 + CHUNK // len(near)
-        for first in range(0, len(box), size):
-            yield box[first : first + size], near[None]
+
+def boxes(
+    X: Array, at: Array, reach: Array, widest: Array | float = np.inf
+) -> Iterator[tuple[Codes, Codes]]:
+    """Groups of neighbouring places, each with the points in reach of the box that holds it.
+
+    A box is halved across its longest side until it has few places and is no wider than ``widest``.
+    """
+    most_places = max(BOX_PLACES, BOX_PAIRS // X.shape[1])
+    pending = [np.arange(len(at))] if len(at) else []
+    while pending:
+        box = pending.pop()
+        low = at[box].min(axis=0)
+        high = at[box].max(axis=0)
+        if len(box) <= most_places and np.all(high - low <= widest):
+            yield box, _points_between(X, low - reach, high + reach)
+        else:
+            longest = np.argmax((high - low) / np.minimum(reach, widest))
+            pending += np.array_split(box[np.argsort(at[box, longest])], 2)
+
+
+def _points_between(X: Array, low: Array, high: Array) -> Codes:
+    first = X[0].searchsorted(low[0])
+    others = X[1:, first : X[0].searchsorted(high[0], "right")]
+    inside = np.all((low[1:, None] <= others) & (others <= high[1:, None]), axis=0)
+    return first + np.flatnonzero(inside)

@@ -8,6 +8,7 @@ import pytest
 
 import companion as cp
 from companion.smoothing.binned import local_fits
+from companion.smoothing.binned.gaussian_lines import gaussian_line_moments
 from companion.smoothing.binned.rows import BinnedRows
 from companion.smoothing.kernel_regression import local_polynomial
 from companion.smoothing.kernels import KERNELS
@@ -101,6 +102,21 @@ def test_windows_and_batches_give_the_plain_answer(d, places, degree, monkeypatc
     plain = local_polynomial(X, Y, at, h, degree, K, w / w.max())
     for ours, theirs in zip(fast, plain, strict=True):
         np.testing.assert_allclose(ours, theirs, rtol=1e-5, atol=1e-5)
+
+
+@pytest.mark.parametrize("h", [0.02, 0.3, 1e6])
+@pytest.mark.parametrize("grouped", [False, True])
+def test_gaussian_lines_have_the_general_moments_despite_outliers(grouped, h):
+    rng = np.random.default_rng(5)
+    X = 1e4 + rng.standard_cauchy((900, 3))
+    group = rng.integers(4, size=900) if grouped else None
+    rows = BinnedRows(X, rng.normal(size=(900, 2)), rng.uniform(1, 3, 900), group)
+    points = rows.points(rows.spread)
+    arguments = (points, points.X.T, points.group, h * np.array([1, 2, 3]), rows.spread)
+    fast = gaussian_line_moments(*arguments)
+    general = local_fits.local_moments(*arguments, 1, KERNELS["gaussian"])
+    for ours, theirs in zip(fast, general, strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-9, atol=1e-9)
 
 
 @pytest.mark.parametrize("d", [1, 2])
