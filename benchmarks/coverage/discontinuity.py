@@ -66,6 +66,12 @@ def heaped(rng: np.random.Generator, n: int) -> Outcomes:
     return _checks({"x": x, "y": y}, 0.04, density=False)
 
 
+def skewed(rng: np.random.Generator, n: int) -> Outcomes:
+    size = rng.lognormal(0, 1.3, n)
+    y = np.log(size) / 2 + (size >= 0.5) + rng.normal(size=n)
+    return _checks({"x": size, "y": y}, 1, cutoff=0.5)
+
+
 def clustered(rng: np.random.Generator, n: int, count: int, shared: float) -> Outcomes:
     """Clusters share part of the running variable, the error, and the effect's departure."""
     group = unequal_clusters(count, n)
@@ -123,6 +129,14 @@ STUDIES = [
     ),
     Study("Discontinuity, cell means", "One row at each of 48 values", cell_means, None, 48, 600),
     Study("Discontinuity, 12 values", "A gentle curve in whole years", few_ages, None, 5000, 600),
+    Study(
+        "Discontinuity, skewed",
+        "The mean is straight in the log of a lognormal size, cut at its 30th percentile",
+        skewed,
+        None,
+        5000,
+        600,
+    ),
     Study(
         "Discontinuity, heaped",
         "40% of the scores are rounded to a tenth, and one heap is at the cutoff",

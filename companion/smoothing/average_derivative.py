@@ -6,29 +6,37 @@ error has two parts, the noise sum_i a_i e_i, and the sampling error of a mean o
 
 import math
 from collections.abc import Sequence
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
 
-from companion.arrays import Array, Codes, cluster_sums
-from companion.errors import IdentificationError
+from companion.arrays import Array, Codes, Mask, cluster_sums
+from companion.errors import IdentificationError, Notes, listing
 from companion.inference.estimates import Estimates
+from companion.numerics.linear import row_blocks
 from companion.results.result import Result
 from companion.smoothing.bands import satterthwaite
-from companion.smoothing.binned.band_terms import BLOCK, points_and_nearest
+from companion.smoothing.binned.band_terms import points_and_nearest
+from companion.smoothing.binned.binning import WEIGHTS_HELD, Points
 from companion.smoothing.binned.local_fits import fits_at_rows
+from companion.smoothing.kernels import Kernel
 from companion.smoothing.polynomials import coefficient_weights
 from companion.smoothing.regression_bands import SLOPE_DEGREE, Regression, estimate_noise
 
 MOST_PLACES = 1_000  # evenly spaced rows, which stand in for them all when there are more
-ROWS_A_TERM = 2  # of a local cubic, that each window must hold
-REACH = 3  # bandwidths, within which a row counts as held
+# The windows are no narrower than this share of the curve's. Much narrower ones make the average
+# ten times noisier where rows crowd at an edge, and wider ones miss the bend of a logarithm.
+CURVE_SHARE = 1 / 3
+VALUES_A_TERM = 2  # of a local cubic, that each window must hold
+REACH = 3  # bandwidths, within which a value counts as held
+WIDENINGS = 1.5 ** np.arange(12)  # of a window, tried in turn
 
 
 class AverageSlopes(NamedTuple):
     """The estimates, and by row and regressor what their errors are made of."""
 
-    delta: Array
+    delta: Array  # NaN for a regressor with too few values to have a slope
     weights: Array  # a_i
     errors: Array  # how far each row moves each estimate
     cluster: Codes | None  # those declared, or else rows that repeat each other
@@ -41,21 +49,15 @@ def average_slopes(fit: Regression) -> AverageSlopes:
     inside = np.all((rows.low <= X) & (rows.high >= X), axis=1)
     places, shares = _places(np.flatnonzero(inside), rows.rows.w[inside])
 
-    H = _reaching_neighbours(fit, X[places])
+    wanted = np.array([len(values) > SLOPE_DEGREE for values in rows.values])
+    H = _bandwidths(fit, X[places])
     points, nearest = points_and_nearest(rows, H.min(axis=0), fit.kernel)
     total = np.zeros((rows.d, len(points.w)))
     slopes = np.empty((len(places), rows.d))
-    size = 1 + BLOCK // len(points.w)
-    for block in np.array_split(np.arange(len(places)), 1 + len(places) // size):
-        at = X[places[block]]
-        q = coefficient_weights(points.X, points.w, at, H[block], SLOPE_DEGREE, fit.kernel)[:, 1:]
+    for block in row_blocks(len(places), 1 + WEIGHTS_HELD // len(points.w)):
+        q = _slope_weights(points, X[places[block]], H[block], fit.kernel, wanted)
         slopes[block] = q @ (points.w * points.y[0])
         total = total + np.tensordot(shares[block], q, axes=1)
-    if np.isnan(slopes).any():
-        raise IdentificationError(
-            "The data do not determine the slope at some rows, as they are too sparse or the "
-            "values of a regressor too far apart. Compare the curve at two points with band()."
-        )
 
     a = rows.unsorted(total.T[nearest] * rows.rows.w[:, None])
     noise = estimate_noise(fit)
@@ -63,6 +65,20 @@ def average_slopes(fit: Regression) -> AverageSlopes:
     share = rows.rows.w * inside if rows.d == 1 else np.bincount(places, shares, rows.n)
     errors = a * noise.scaled[:, None] + _slope_deviations(fit, rows.unsorted(share / share.sum()))
     return AverageSlopes(shares @ slopes, a, errors, noise.cluster)
+
+
+def _slope_weights(points: Points, at: Array, H: Array, kernel: Kernel, wanted: Mask) -> Array:
+    """By place, regressor and point. A window widens until it determines the ``wanted`` slopes."""
+    q = np.empty((len(at), *points.X.shape))
+    unknown = np.ones(len(at), bool)
+    for factor in WIDENINGS:
+        wider = factor * H[unknown]
+        found = coefficient_weights(points.X, points.w, at[unknown], wider, SLOPE_DEGREE, kernel)
+        q[unknown] = found[:, 1:]
+        unknown = np.isnan(q[:, wanted, 0]).any(axis=1)
+        if not unknown.any():
+            break
+    return q
 
 
 def _places(inside: Codes, w: Array) -> tuple[Codes, Array]:
@@ -74,18 +90,20 @@ def _places(inside: Codes, w: Array) -> tuple[Codes, Array]:
     return places, np.full(MOST_PLACES, 1 / MOST_PLACES)
 
 
-def _reaching_neighbours(fit: Regression, at: Array) -> Array:
-    """The band's bandwidths, widened where a sparse tail has too few rows for a cubic."""
+def _bandwidths(fit: Regression, at: Array) -> Array:
+    """The band's bandwidths, widened where the curve is gentle or a cubic has too few values."""
     from scipy.spatial import KDTree
 
     rows = fit.rows
-    H = fit.band_h_at(at)
-    if rows.step.any():  # between repeated values, no wider window would reveal a slope
-        return H
+    from_curve = CURVE_SHARE * np.minimum(fit.h, rows.spread)
+    H = np.maximum(fit.band_h_at(at), from_curve)
+
     X = rows.distinct.X.T
-    k = min(ROWS_A_TERM * math.comb(rows.d + SLOPE_DEGREE, rows.d), len(X))
-    distance, _ = KDTree(X / fit.band_h, balanced_tree=False).query(at / fit.band_h, [k])
-    return np.where(distance > REACH, fit.band_h * distance / REACH, H)
+    terms = math.comb(rows.d + SLOPE_DEGREE, rows.d)
+    k = min(VALUES_A_TERM * terms, len(X))
+    tree = KDTree(X / fit.band_h, balanced_tree=False)
+    kth_distance, _ = tree.query(at / fit.band_h, [k])
+    return np.maximum(H, fit.band_h * kth_distance / REACH)
 
 
 def _slope_deviations(fit: Regression, share: Array) -> Array:
@@ -103,19 +121,31 @@ def label_slopes(
     cov_type: str,
 ) -> Result:
     """A result whose covariance adds up the errors of independent rows or clusters."""
+    known = ~np.isnan(found.delta)
+    notes = Notes()
+    if not known.all():
+        unknown = (
+            f"The data do not determine the slope in {listing(compress(names, ~known))}, as a "
+            "local cubic needs four distinct values. Compare the curve at two points with band()."
+        )
+        if not known.any():
+            raise IdentificationError(unknown)
+        notes.warn(unknown)
+
     cluster = found.cluster if cluster is None else cluster
     G = len(found.errors) if cluster is None else int(cluster.max()) + 1
-    moves = cluster_sums(found.errors, cluster, G)
-    shares = cluster_sums(found.weights**2, cluster, G)
+    moves = cluster_sums(found.errors[:, known], cluster, G)
+    shares = cluster_sums(found.weights[:, known] ** 2, cluster, G)
     df = min(float(satterthwaite(shares).min()), G - 1)
-    fit = Estimates(found.delta, moves.T @ moves, df)
+    fit = Estimates(found.delta[known], moves.T @ moves, df)
     return Result(
         title,
-        tuple(names),
+        tuple(compress(names, known)),
         fit.theta,
         fit.V,
         nobs=len(found.errors),
         cov_type=cov_type,
         df_resid=df,
+        notes=tuple(notes),
         _fit=fit,
     )

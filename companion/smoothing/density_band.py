@@ -20,7 +20,7 @@ POOLING_POINTS = 19  # every fifth percentile, where the clusters' design effect
 BINS = 4  # to a bandwidth, times the kernel's fineness: enough for 2% of a standard error
 MOST_CELLS = 2**18  # in one matrix of kernel weights, to keep memory small
 UNSEEN = "there are too few data there, beyond the last row, to say where the density ends"
-PILED = "rows pile up on one value at an edge, which hides the density beside it"
+PILED = "many rows share the last value at an edge, which hides the density beside it"
 
 
 def density_band(

@@ -125,7 +125,7 @@ def rule_of_thumb(rows: BinnedRows, kernel: Kernel) -> Array:
         raise InputError(refusal)
     points = rows.points(rows.spread / PILOT_BINS)
     x = (points.X[0] - rows.low[0]) / rows.spread[0]  # in spreads, so that its powers stay small
-    tame = np.abs(x) < WILD
+    tame = np.flatnonzero(np.abs(x) < WILD)
     points = points.take(tame)
     x = x[tame]
     if len(x) <= PILOT_DEGREE + 1:

@@ -106,7 +106,9 @@ class KernelRegression(Curve):
         r"""The mean slope in each regressor, :math:`E[m'(X)]`, with its standard error.
 
         The mean is over the rows inside the middle 95% of every regressor, as slopes at the edges
-        are too noisy. It averages the bias-corrected slopes of ``band(derivative=True)``.
+        are too noisy. It averages the slopes of local cubics, as in ``band(derivative=True)``,
+        but at no less than a third of the curve's bandwidth. A regressor with under four values
+        is left out, with a warning.
         """
         title = f"Average derivative of {self._label}"
         return label_slopes(title, self.names, self._average_slopes(), self._cluster, self.cov_type)

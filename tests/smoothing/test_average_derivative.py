@@ -68,6 +68,32 @@ def test_several_regressors_and_their_units():
     assert band["lower"] < 2 < band["upper"]
 
 
+def test_isolated_and_bracketed_values_get_an_average():
+    rng = np.random.default_rng(0)
+    x = rng.choice([*np.arange(0.5, 20), *np.repeat([22.5, 27.5, 32.5, 42.5, 65], 8)], 1400)
+    d = pd.DataFrame({"x": x, "y": rng.normal(x / 100, 0.5)})
+    for bandwidth in ("cv", 0.3, 10):
+        result = cp.kernel_regression("y ~ x", d, bandwidth=bandwidth).average_derivative()
+        assert abs(result.params["x"] - 0.01) < 3 * result.bse["x"] < 0.02
+
+
+def test_a_line_in_a_skewed_regressor_is_averaged_with_useful_precision():
+    rng = np.random.default_rng(0)
+    x = rng.lognormal(0, 2, 500)
+    d = pd.DataFrame({"x": x, "y": rng.normal(x / 20)})
+    result = cp.kernel_regression("y ~ x", d, bandwidth=30).average_derivative()
+    assert abs(result.params["x"] - 0.05) < 3 * result.bse["x"] < 0.2
+
+
+def test_a_dummy_is_left_out_and_the_other_slope_kept():
+    d = wave(400).assign(z=lambda f: 1.0 * (f["z"] > 0))
+    d["y"] = np.sin(d["x"]) + d["z"] + d["w"] / 2
+    with pytest.warns(cp.InferenceWarning, match="slope in 'z'"):
+        result = cp.kernel_regression("y ~ x + z", d).average_derivative()
+    assert list(result.params.index) == ["x"]
+    assert abs(result.params["x"] - MEAN_SLOPE) < 3 * result.bse["x"]
+
+
 def test_a_regressor_with_three_values_has_no_slope():
     fit = cp.kernel_regression("y ~ x", wave(200).assign(x=np.arange(200) % 3))
     with pytest.raises(cp.IdentificationError, match=r"two points with band\(\)"):

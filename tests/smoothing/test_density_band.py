@@ -130,12 +130,12 @@ def test_points_beyond_the_last_row_are_left_out_and_named():
 def test_a_point_mass_at_the_edge_does_not_leak_into_the_band():
     x = np.random.default_rng(0).normal(0.3, 1, 5000).clip(0)
     fit = cp.kde(x, bandwidth=0.2)
-    with pytest.warns(cp.InferenceWarning, match="pile up"):
+    with pytest.warns(cp.InferenceWarning, match="share the last value"):
         band = fit.band(uniform=True).dropna()
     truth = stats.norm.pdf(band.index, 0.3)
     assert len(band) > 95
     assert np.all((band["lower"] <= truth) & (truth <= band["upper"]))
-    with pytest.warns(cp.InferenceWarning, match="pile up"):
+    with pytest.warns(cp.InferenceWarning, match="share the last value"):
         legend = fit.plot(Figure().subplots()).get_legend()
     assert "where the data allow" in legend.get_texts()[1].get_text()
 
@@ -143,7 +143,7 @@ def test_a_point_mass_at_the_edge_does_not_leak_into_the_band():
 @pytest.mark.parametrize("support", [None, (0, None)])
 def test_a_rounded_edge_is_left_out(support):
     x = np.random.default_rng(0).exponential(size=5000).round(1)  # so 0 stands for half a step
-    with pytest.warns(cp.InferenceWarning, match="pile up"):
+    with pytest.warns(cp.InferenceWarning, match="share the last value"):
         band = cp.kde(x, support=support).band(uniform=True).dropna()
     truth = np.exp(-band.index)
     assert band.index[0] < 0.35

@@ -38,8 +38,13 @@ class Points(NamedTuple):
     ss: Any = None  # their weighted sum of squares that y does not show
     group: Any = None  # rows of different groups are never merged
 
-    def take(self, rows: Any) -> "Points":
-        return Points._make(None if field is None else field[..., rows] for field in self)
+    def take(self, chosen: Codes) -> "Points":
+        """Some of the points. Indexing would lay them out in an order that is slow to search."""
+        return Points._make(None if field is None else field.take(chosen, -1) for field in self)
+
+    def between(self, start: int, stop: int) -> "Points":
+        """Consecutive points, without copying them."""
+        return Points._make(None if field is None else field[..., start:stop] for field in self)
 
 
 def merge(points: Points, cells: Array | Codes) -> Points:
@@ -115,7 +120,7 @@ def _chunks(points: Points, starts: Codes) -> Iterator[tuple[Points, Codes]]:
     edges = np.append(starts, len(points.w))
     cuts = starts.searchsorted(np.arange(0, len(points.w), CHUNK))
     for first, last in pairwise(sorted({*cuts, len(starts)})):
-        yield points.take(slice(edges[first], edges[last])), starts[first:last] - edges[first]
+        yield points.between(edges[first], edges[last]), starts[first:last] - edges[first]
 
 
 def _join(pieces: Sequence[Points]) -> Points:

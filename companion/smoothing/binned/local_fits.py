@@ -53,10 +53,10 @@ def fits_at_rows(
     exact = ROUGH_EXACT if rows.d == 1 else EXACT
     X = rows.rows.X.T
     group = rows.rows.group
+    points = rows.points(widths, exact)
 
     def fit(chosen: Any) -> LocalFits:
         own = None if group is None else group[chosen]
-        points = rows.points(widths, exact)
         return fit_points(points, X[chosen], h, degree, kernel, rows.spread, own)
 
     if rows.n <= exact or degree == 0:
@@ -107,8 +107,6 @@ def fit_points(
     Unless ``near_only``, a place gets a value even if the nearest point is many bandwidths away.
     """
     require_few_pairs(points.X, at, kernel.reach * h)
-    # Gathering the points near a place is far quicker if each variable's values lie together.
-    points = points._replace(X=np.ascontiguousarray(points.X), y=np.ascontiguousarray(points.y))
 
     def fit(places: Array, left_out: Codes | None) -> LocalFits:
         if len(h) > 1 and degree == 1 and kernel == GAUSSIAN:

@@ -4,7 +4,18 @@ import numpy as np
 
 from companion.arrays import Array, Codes, cluster_sums
 from companion.inference.hypotheses import Test, chi2
-from companion.smoothing.discontinuity.local_fits import polynomial_jump
+from companion.smoothing.discontinuity.local_fits import distances, holding, polynomial_jump
+from companion.smoothing.discontinuity.window import QUADRATIC_TERMS, normal_reference
+
+
+def density_window(x: Array) -> float:
+    """The normal reference window, but at most halfway to the nearer end of the sorted x.
+
+    The density of a skewed variable bends sharply near that end, and no quadratic follows it.
+    """
+    nearer_end = min(-x[0], x[-1])
+    h = min(normal_reference(x, len(x)), nearer_end / 2)
+    return max(float(h), holding(QUADRATIC_TERMS, distances(x)))
 
 
 def density_test(x: Array, w: Array, cluster: Codes | None, h: float) -> Test:

@@ -2,7 +2,7 @@
 
 x is the running variable less the cutoff, Y the outcome and D the treatment. ``Setting.fit`` holds
 the steps. The polynomials come from ``local_fits``, and the standard errors and the interval
-from ``intervals``. The default windows are chosen in ``window``.
+from ``intervals``. The default windows are chosen in ``window``, and ``quartics`` guards them.
 """
 
 from dataclasses import dataclass
@@ -17,9 +17,10 @@ from companion.inference.estimates import Estimates
 from companion.inputs.design import outcome_of
 from companion.inputs.formula import Side, parse
 from companion.inputs.sample import Sample, prepare
-from companion.smoothing.discontinuity.intervals import NO_JUMP, jackknife, margins, sandwich
-from companion.smoothing.discontinuity.labels import Jumps, label_discontinuity
-from companion.smoothing.discontinuity.local_fits import local_polynomial, polynomial_jump, sides
+from companion.smoothing.discontinuity.intervals import NO_JUMP, Jumps, jackknife, sandwich
+from companion.smoothing.discontinuity.labels import label_discontinuity
+from companion.smoothing.discontinuity.local_fits import local_polynomial, sides
+from companion.smoothing.discontinuity.quartics import quartic_guard
 from companion.smoothing.discontinuity.result import DiscontinuityResult
 from companion.smoothing.discontinuity.rows import (
     Rows,
@@ -28,16 +29,9 @@ from companion.smoothing.discontinuity.rows import (
     require_window,
     treatment_side,
 )
-from companion.smoothing.discontinuity.window import (
-    QUARTIC,
-    optimal_windows,
-    quartic_window,
-    residual_window,
-)
+from companion.smoothing.discontinuity.window import optimal_windows, residual_window
 
 VARIANCES = {"jackknife": jackknife, "robust": sandwich}
-NOISIER = 1.5  # times the corrected margin of error; with many values of x, quartics' is about 1.1
-BEND_WIDTH = 4  # bias windows, across which a bend too slight to see within one shows clearly
 
 
 def jump_weights(x: Array, w: Array, h: float, b: float) -> tuple[Array, Array]:
@@ -151,18 +145,19 @@ class Setting:
         rows = read_rows(sample, self.running, self.cutoff, columns)
         h, b = self._windows(rows)
 
-        # Each jump is a weighted sum of outcomes, and its variance follows from the weights.
-        # A window given alone promises that no row outside it is used.
+        # The windows for residuals. One given alone promises that no row outside it is used.
         one_window = self.window is not None and self.bias_window is None
         looks_further = self.cov == "jackknife" and not one_window
-        lines = residual_window(rows, h) if looks_further else h
-        quadratics = residual_window(rows, b) if looks_further else b
-        near = rows.within(max(lines, quadratics))
+        for_lines = residual_window(rows, h) if looks_further else h
+        for_quadratics = residual_window(rows, b) if looks_further else b
+        near = rows.within(max(for_lines, for_quadratics))
+
+        # Each jump is a weighted sum of outcomes, and its variance follows from the weights.
         conventional, corrected = jump_weights(near.x, near.w, h, b)
         with_variance = VARIANCES[self.cov]
         jumps = {
-            "conventional": Jumps(with_variance(conventional, near, lines, degree=1), h),
-            "corrected": Jumps(with_variance(corrected, near, quadratics, degree=2), b),
+            "conventional": Jumps(with_variance(conventional, near, for_lines, degree=1), h),
+            "corrected": Jumps(with_variance(corrected, near, for_quadratics, degree=2), b),
         }
         quartic = quartic_guard(rows, jumps["corrected"]) if looks_further else None
         if quartic is not None:
@@ -194,33 +189,6 @@ class Setting:
         rows.require_values("window", h, degree=1)
         rows.require_variation(h)
         return h, b
-
-
-def quartic_guard(rows: Rows, corrected: Jumps) -> Jumps | None:
-    """The jumps of local quartics, whose interval guards against what the correction misses.
-
-    With few rows or few values of x they are far noisier than the corrected jumps. They are then
-    used only if the data show more bend than a quadratic has.
-    """
-    h = quartic_window(rows.x, corrected.window)
-    if h is None:
-        return None
-    near = rows.within(h)
-    quartic = jackknife(polynomial_jump(near.x, near.w, h, QUARTIC), near, h, QUARTIC)
-    if not np.isfinite([quartic.V, corrected.fit.V]).all():
-        return None
-    is_precise = margins(quartic)[0] <= NOISIER * margins(corrected.fit)[0]
-    wider = max(BEND_WIDTH * corrected.window, h)
-    return Jumps(quartic, h) if is_precise or _bends(rows, wider) else None
-
-
-def _bends(rows: Rows, h: float) -> bool:
-    """Whether a term in x^3, or then one in x^4, moves a jump significantly in the window h."""
-    near = rows.within(h)
-    omegas = [polynomial_jump(near.x, near.w, h, degree) for degree in (2, 3, QUARTIC)]
-    moves = [jackknife(step, near, h, QUARTIC) for step in np.diff(omegas, axis=0)]
-    rounding = NO_JUMP * np.ptp(near.Y, axis=0)
-    return any(np.any(abs(move.theta) > margins(move) + rounding) for move in moves)
 
 
 def _effects(jumps: dict[str, Jumps], rows: Rows) -> dict[str, Estimates]:

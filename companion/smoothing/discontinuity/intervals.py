@@ -30,6 +30,14 @@ SLIGHT = 0.01  # leverage, below which the fit moves a critical value by under 0
 NO_JUMP = 1e-10  # of a variable's range: a smaller jump is zero but for rounding
 
 
+@dataclass(frozen=True)
+class Jumps:
+    """One estimator's jumps, in the outcome and any treatment, and the window of its fits."""
+
+    fit: Estimates
+    window: float
+
+
 def jackknife(omega: Array, rows: Rows, h: float, degree: int) -> Estimates:
     """V adds up (omega_i e_i)^2, where e_i is the error in predicting row i without it.
 

@@ -1,6 +1,6 @@
 """From jumps and effects to a result, with its first stage and its notes."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,18 +10,10 @@ from companion.inference.estimates import Estimates
 from companion.inputs.sample import Sample
 from companion.results.labels import label
 from companion.results.result import Result
-from companion.smoothing.discontinuity.intervals import EffectTests
+from companion.smoothing.discontinuity.intervals import EffectTests, Jumps
 from companion.smoothing.discontinuity.local_fits import inside, sides
 from companion.smoothing.discontinuity.result import DiscontinuityResult, Refit
 from companion.smoothing.discontinuity.rows import Rows
-
-
-@dataclass(frozen=True)
-class Jumps:
-    """One estimator's jumps, in the outcome and any treatment, and the window of its fits."""
-
-    fit: Estimates
-    window: float
 
 
 def label_discontinuity(

@@ -9,7 +9,7 @@ from functools import reduce
 
 import numpy as np
 
-from companion.arrays import Array, Codes
+from companion.arrays import Array, Codes, run_starts
 
 NEIGHBOURS = 3  # the usual choice, which rdrobust makes too
 SAME_DISTANCE = 1e-6  # gaps that differ by a smaller share are equal but for rounding
@@ -24,6 +24,22 @@ def sides(x: Array) -> tuple[slice, slice]:
 def inside(x: Array, h: float) -> slice:
     """The rows less than h from the cutoff."""
     return slice(int(np.searchsorted(x, -h, "right")), int(np.searchsorted(x, h)))
+
+
+def distances(x: Array) -> list[Array]:
+    """The distinct values of |x| on each side, nearest first."""
+    values = x[run_starts([x])]
+    below, above = sides(values)
+    return [-values[below][::-1], values[above]]
+
+
+def holding(count: int, values: list[Array]) -> float:
+    """A window that gives weight to so many of each side's ``distances``, or to all there are.
+
+    It ends at the next value, which gets none, or one gap beyond the last.
+    """
+    ends = [side[count] if count < len(side) else 2 * side[-1] - side[-2] for side in values]
+    return float(max(ends))
 
 
 def triangular(x: Array, h: float) -> Array:
@@ -65,7 +81,8 @@ def local_polynomial(x: Array, w: Array, h: float, degree: int) -> LocalPolynomi
         new = raised - np.dot(slopes, X[:j])
         length = np.sqrt(new @ (k * new))
         X[j] = new / length
-        T[:, j] = (np.append(0, T[:-1, j - 1]) - T[:, :j] @ slopes) / length
+        raised_coefficients = np.append(0, T[:-1, j - 1])
+        T[:, j] = (raised_coefficients - T[:, :j] @ slopes) / length
     return LocalPolynomial(k, X, T)
 
 
@@ -99,9 +116,12 @@ def _neighbourhoods(x: Array) -> tuple[Codes, Codes]:
 
     # Of the ways to take j rows from below and J - j from above, one reaches least far.
     reach = reduce(np.minimum, map(np.maximum, down, reversed(up))) * (1 + SAME_DISTANCE)
-    first = np.arange(n) - np.sum([gap <= reach for gap in down[1:]], axis=0, dtype=np.int8)
-    last = np.arange(n) + np.sum([gap <= reach for gap in up[1:]], axis=0, dtype=np.int8)
-    if up[1].min() > 0:
+    taken_below = np.sum([gap <= reach for gap in down[1:]], axis=0, dtype=np.int8)
+    taken_above = np.sum([gap <= reach for gap in up[1:]], axis=0, dtype=np.int8)
+    first = np.arange(n) - taken_below
+    last = np.arange(n) + taken_above
+    has_ties = up[1].min() == 0
+    if not has_ties:
         return first, last
     return x.searchsorted(x[first]), x.searchsorted(x[last], "right") - 1  # with their ties
 

@@ -21,11 +21,10 @@ from companion.inference.hypotheses import Test
 from companion.inputs.formula import Side, parse_side
 from companion.inputs.libraries import require_frame
 from companion.results.result import Result
-from companion.smoothing.discontinuity.density import density_test
+from companion.smoothing.discontinuity.density import density_test, density_window
 from companion.smoothing.discontinuity.figure import draw
 from companion.smoothing.discontinuity.intervals import EffectTests
 from companion.smoothing.discontinuity.rows import Rows, require_window
-from companion.smoothing.discontinuity.window import density_window
 
 MOST_BINS = 1000  # on each side, which is more than a figure can show
 
@@ -86,7 +85,7 @@ class DiscontinuityResult(Result):
         """Test that the density of the running variable does not jump, in the rows used.
 
         A jump suggests that units choose their side. The default ``window`` follows the normal
-        reference rule, and does not depend on the outcome.
+        reference rule, but reaches at most halfway to the nearer end of the data.
         """
         require_window("window", window)
         rows = self._rows

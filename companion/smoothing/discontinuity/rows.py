@@ -98,7 +98,10 @@ def treatment_side(treatment: str, data: Any) -> Side:
 
 def require_cutoff(cutoff: Any) -> None:
     if not _is_number(cutoff):
-        raise InputError(f"cutoff must be one finite number, not {cutoff!r}.")
+        raise InputError(
+            f"cutoff must be one finite number, not {cutoff!r}. If the running variable is a date, "
+            "make a column of days since the cutoff, and use that with cutoff=0."
+        )
 
 
 def require_window(option: str, h: Any) -> None:

@@ -11,10 +11,12 @@ from functools import cached_property, partial
 import numpy as np
 from numpy.polynomial.polynomial import polyvander
 
-from companion.arrays import Array, Codes, pick, run_starts
+from companion.arrays import Array, Codes, pick
 from companion.smoothing.bandwidths import NORMAL_IQR
 from companion.smoothing.discontinuity.local_fits import (
     LocalPolynomial,
+    distances,
+    holding,
     inside,
     local_polynomial,
     neighbour_residuals,
@@ -26,14 +28,10 @@ from companion.smoothing.discontinuity.rows import Rows
 NORMAL_REFERENCE = 2.576  # Silverman's constant for the half-width of a triangular kernel
 REGULARISATION = 3  # variances added to a squared bias, lest one near zero give an endless window
 QUARTIC = 4
+LINE_TERMS = 2
+QUADRATIC_TERMS = 3
 
 PILOT_VALUES = 9  # distinct values of x on each side, as in rdrobust, whose pilots end at the tenth
-
-# Quartics in a window twice b are nearly as precise as the corrected jump. If b holds few
-# distinct values, J, they must reach across a gap, and their window shrinks by J / (J + 3).
-# In the coverage study, wider windows than these leave too much bias.
-QUARTIC_WIDTH = 2
-COARSE = 3
 
 # In a window of m rows a side, the nearest has a leverage of up to 12 / m in a quadratic.
 FEWEST_ROWS = 25
@@ -71,35 +69,29 @@ def optimal_windows(x: Array, Y: Array, w: Array, cluster: Codes | None) -> tupl
 
     x is the running variable less the cutoff, in rising order, and w holds the sampling weights.
     """
-    distances = _distances(x)
+    values = distances(x)
     # The jackknife needs a value to spare, unless each of the nearest has several rows.
-    spare = int(cluster is not None or not _nearest_are_repeated(x, distances))
-    if min(map(len, distances)) <= QUARTIC:  # too few values to measure the derivatives
-        return _holding(2 + spare, distances), _holding(3 + spare, distances)
+    spare = int(cluster is not None or not _nearest_are_repeated(x, values))
+    for_line = LINE_TERMS + spare
+    for_quadratic = QUADRATIC_TERMS + spare
+    if min(map(len, values)) <= QUARTIC:  # too few values to measure the derivatives
+        return holding(for_line, values), holding(for_quadratic, values)
 
-    def limited(h: float, values: int) -> float:
+    def limited(h: float, count: int) -> float:
         """No wider than the data, but wide enough for so many distinct values on each side."""
-        return max(float(np.fmin(h, max(-x[0], x[-1]))), _holding(values, distances))
+        farthest = max(-x[0], x[-1])
+        return max(float(np.fmin(h, farthest)), holding(count, values))
 
     halves = [Half(x[side], Y[side], w[side], pick(cluster, side)) for side in sides(x)]
-    pilot = limited(_normal_reference(x, sum(map(len, distances))), PILOT_VALUES)
-    whole = [max(own[-1], _holding(QUARTIC + 1, [own])) for own in distances]
+    pilot = limited(normal_reference(x, sum(map(len, values))), PILOT_VALUES)
+    whole = [max(side[-1], holding(QUARTIC + 1, [side])) for side in values]
     plug_in = partial(_plug_in, halves, [half.within(pilot) for half in halves], pilot)
 
     # Each window serves to estimate the derivative on which the next one's bias depends.
     d = limited(plug_in(j=3, degree=3, wider=whole, regularise=False), PILOT_VALUES)
-    b = limited(plug_in(j=2, degree=2, wider=[d, d]), 3 + spare)
-    h = limited(plug_in(j=0, degree=1, wider=[b, b]), 2 + spare)
+    b = limited(plug_in(j=2, degree=2, wider=[d, d]), for_quadratic)
+    h = limited(plug_in(j=0, degree=1, wider=[b, b]), for_line)
     return h, b
-
-
-def quartic_window(x: Array, b: float) -> float | None:
-    """The window for local quartics, or None if a side has too few values to fit one."""
-    distances = _distances(x)
-    if min(map(len, distances)) <= QUARTIC:
-        return None
-    J = min(int(np.searchsorted(own, b)) for own in distances)
-    return max(QUARTIC_WIDTH * b * J / (J + COARSE), _holding(QUARTIC + 1, distances))
 
 
 def residual_window(rows: Rows, h: float) -> float:
@@ -112,17 +104,12 @@ def residual_window(rows: Rows, h: float) -> float:
     counts = [len(near.x[side]) for side in sides(near.x)]
     if near.cluster is not None:
         clusters = [np.count_nonzero(np.bincount(near.cluster[side])) for side in sides(near.x)]
-        values = [len(own) for own in _distances(near.x)]
+        values = [len(own) for own in distances(near.x)]
         counts = np.maximum(clusters, values).tolist()
     return h if min(counts) >= FEWEST_ROWS else 2 * h
 
 
-def density_window(x: Array) -> float:
-    """The window for local quadratics fitted to the density of x."""
-    return max(_normal_reference(x, len(x)), _holding(3, _distances(x)))
-
-
-def _normal_reference(x: Array, n: int) -> float:
+def normal_reference(x: Array, n: int) -> float:
     """The rule of thumb of Chapter 6."""
     low, high = np.quantile(x, [0.25, 0.75], method="averaged_inverted_cdf")
     spread = min(x.std(ddof=1), (high - low) / NORMAL_IQR)
@@ -167,22 +154,8 @@ def _plug_in(
     return float(pilot * ratio ** (1 / (2 * degree + 3)))
 
 
-def _holding(values: int, distances: list[Array]) -> float:
-    """A window that gives weight to so many distinct values on each side, or to all there are.
-
-    It ends at the next value, which gets none, or one gap beyond the last.
-    """
-    ends = [own[values] if values < len(own) else 2 * own[-1] - own[-2] for own in distances]
-    return float(max(ends))
-
-
-def _distances(x: Array) -> list[Array]:
-    """The distinct values of |x| on each side, nearest first."""
-    values = x[run_starts([x])]
-    below, above = sides(values)
-    return [-values[below][::-1], values[above]]
-
-
-def _nearest_are_repeated(x: Array, distances: list[Array]) -> bool:
-    nearest = [*-distances[0][:3], *distances[1][:3]]
-    return bool(np.all(x.searchsorted(nearest, "right") - x.searchsorted(nearest) > 1))
+def _nearest_are_repeated(x: Array, values: list[Array]) -> bool:
+    below, above = values
+    nearest = [*-below[:QUADRATIC_TERMS], *above[:QUADRATIC_TERMS]]
+    counts = x.searchsorted(nearest, "right") - x.searchsorted(nearest)
+    return bool(np.all(counts > 1))

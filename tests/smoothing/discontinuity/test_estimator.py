@@ -213,6 +213,16 @@ def test_the_density_test_finds_sorting_and_only_sorting(step):
     assert fit.density_test().pvalue < 0.001
 
 
+def test_the_density_test_finds_no_sorting_in_a_skewed_variable():
+    rng = np.random.default_rng(0)
+    pvalues = []
+    for _ in range(100):
+        data = pd.DataFrame({"x": rng.lognormal(0, 1.5, 10_000), "y": rng.normal(size=10_000)})
+        fit = cp.discontinuity("y ~ x", data, cutoff=0.25, window=0.1)
+        pvalues.append(fit.density_test().pvalue)
+    assert np.mean(np.less(pvalues, 0.05)) < 0.12
+
+
 def test_balance_puts_each_covariate_in_the_outcome_s_place(senate):
     fit = cp.discontinuity("vote ~ margin", senate, cutoff=1, cluster="state")
     with pytest.warns(cp.InferenceWarning, match="No jump is given for 'one'"):
