@@ -15,7 +15,7 @@ from companion.errors import IdentificationError, Notes, listing
 from companion.inference.estimates import Estimates
 from companion.numerics.basis import independent_columns, orthogonalise
 from companion.smoothing.binned.local_fits import fits_at_rows
-from companion.smoothing.binned.rows import BinnedRows
+from companion.smoothing.binned.rows import BinnedRows, typical_bandwidth
 from companion.smoothing.kernels import GAUSSIAN
 
 ABSORBED = 1e-3  # the share of its variance that a smooth fit leaves of an absorbed regressor
@@ -24,7 +24,9 @@ INVOLVED = 0.1  # in standard deviations: a smaller part in an absorbed combinat
 MOST_ROWS = 1_000  # which are plenty to tell a curve from noise
 TAIL = 1.645  # normal scores beyond this, the outer 5% at each end, are too sparse to judge by
 MAX_LEVERAGE = 0.5  # past this a row's residual is small because it fits itself
-SPARE_DF = 2
+NARROW = 1 / 2  # of the typical bandwidth, so as to follow any smooth curve
+NARROW_IN_SEVERAL = 4 / 3  # likewise with several controls, where a quadratic needs more rows
+SPARE_DF = 2  # so that a handful of rows cannot look like a perfect fit
 NO_VARIANCE = 1e-10  # relative to the largest: the combination is constant in the rows looked at
 
 
@@ -153,7 +155,7 @@ def _smooth(X: Array, D: Array) -> Array:
     if n == 0 or np.any(np.ptp(X, axis=0) == 0):
         return none
     rows = BinnedRows(X, D)
-    h = rows.spread * n ** (-1 / (4 + d)) / (8 if d == 1 else 3)  # about half the usual bandwidth
+    h = rows.spread * typical_bandwidth(n, d) * (NARROW if d == 1 else NARROW_IN_SEVERAL)
     fits = fits_at_rows(rows, h, 2, GAUSSIAN)
     judged = (fits.leverage < MAX_LEVERAGE) & ~np.isnan(fits.value[:, 0])
     df = np.sum(1 - fits.leverage[judged]) - D.shape[1] - SPARE_DF

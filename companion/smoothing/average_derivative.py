@@ -75,7 +75,7 @@ def _slope_weights(points: Points, at: Array, H: Array, kernel: Kernel, wanted: 
         wider = factor * H[unknown]
         found = coefficient_weights(points.X, points.w, at[unknown], wider, SLOPE_DEGREE, kernel)
         q[unknown] = found[:, 1:]
-        unknown = np.isnan(q[:, wanted, 0]).any(axis=1)
+        unknown = np.asarray(np.isnan(q[:, wanted, 0]).any(axis=1))
         if not unknown.any():
             break
     return q

@@ -1,5 +1,6 @@
 """Pointwise intervals and uniform bands for any curve (Chapters 6 and 7)."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -12,7 +13,7 @@ from companion.arrays import Array, Mask
 # overstates the risk many times over.
 FEWEST_TAIL_DF = 5
 SKEW_SHARE = 0.5  # of the usual correction for skewness; the floor under the variance does the rest
-CLEARANCE = 1.4
+CLEARANCE = 1.4  # times n^(1/9): see clearance()
 LARGEST_Z = 39  # a normal tail beyond this is zero in floating point
 
 
@@ -139,6 +140,24 @@ def clearance(n: float) -> float:
     standard error.
     """
     return float(CLEARANCE * n ** (1 / 9))
+
+
+def in_blocks(compute: Callable[[slice], Sequence[Array]], count: int, size: int) -> list[Array]:
+    """Run ``compute`` on a path of ``count`` points, ``size`` at a time so as to bound the memory.
+
+    Its results have an entry for each point, or for each pair of neighbours. So blocks overlap
+    by one point.
+
+    >>> x = np.arange(6) ** 2
+    >>> in_blocks(lambda block: (x[block], np.diff(x[block])), 6, size=2)
+    [array([ 0,  1,  4,  9, 16, 25]), array([1, 3, 5, 7, 9])]
+    """
+    blocks = [compute(slice(0, size))]
+    for first in range(size, count, size):
+        new = min(size, count - first)
+        results = compute(slice(first - 1, first + new))
+        blocks.append([result[-new:] for result in results])
+    return [np.concatenate(parts) for parts in zip(*blocks, strict=True)]
 
 
 def errors_along(changes: Array) -> tuple[Array, Array]:

@@ -18,11 +18,13 @@ from companion.results.tables import Displayed, Table, footer, number, require_d
 from companion.smoothing.bands import Pointwise
 from companion.smoothing.binned.binning import middle_range
 from companion.smoothing.kernels import JUMP, Kernel
+from companion.smoothing.options import as_numbers
 
-BAND_POINTS = 101  # enough for a band to look smooth
 MAX_BAND_POINTS = 20_000  # far more than any figure can show
+BAND_POINTS = 101  # enough for a band to look smooth
+PLOT_POINTS = 401  # likewise for a curve
+SLOPE_STEP = 1e-5  # of a bandwidth, which balances truncation against rounding
 STRETCHES_NAMED = 3  # in a warning, which should fit on a few lines
-BANDWIDTH_RANGE = 1e12  # a bandwidth further than this from the data's spread loses all digits
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -243,11 +245,12 @@ class Curve(Displayed, ABC):
         warn(f"The band leaves out {thin.sum():,} of the {len(at):,} points{where}: {reason}.")
 
     def _central_differences(
-        self, function: Callable[[Array], Array], at: Array, steps: Array
+        self, function: Callable[[Array], Array], at: Array, h: Array
     ) -> Array:
-        """The gradient of ``function``, one row a point, with one small step a variable."""
+        """The gradient of ``function``, one row a point, by steps far smaller than h."""
         if self.kernel.sharpness == JUMP:
             raise InputError("This estimate is a step function. Use a smooth kernel for slopes.")
+        steps = SLOPE_STEP * h
         slopes = []
         for j, step in enumerate(np.diag(steps)):
             above = at + step
@@ -282,31 +285,3 @@ def _stretches(x: Array, marked: Mask) -> str:
     ]
     more = " and elsewhere" if len(words) > STRETCHES_NAMED else ""
     return ", ".join(words[:STRETCHES_NAMED]) + more
-
-
-def as_numbers(values: Any, option: str, missing: bool = False) -> Array:
-    """An option as an array of finite numbers, with NaN among them if ``missing`` is allowed."""
-    try:
-        array = np.asarray(values)
-        if array.dtype == object:
-            array = np.where(pd.isna(array), np.nan, array)
-        numbers = array.astype(float)
-    except (TypeError, ValueError):
-        raise InputError(f"{option} must hold numbers only.") from None
-    if array.dtype.kind not in "biufO":  # text and dates would convert without complaint
-        raise InputError(f"{option} must hold numbers only.")
-    bad = np.isinf(numbers) if missing else ~np.isfinite(numbers)
-    if bad.any():
-        raise InputError(f"{option} holds {bad.sum():,} values that are not finite. Remove them.")
-    return numbers
-
-
-def given_bandwidths(values: Any, spread: Array | float) -> Array:
-    """A user's bandwidths, checked against the ``spread`` of each variable, in its units."""
-    h, spreads = np.broadcast_arrays(as_numbers(values, "bandwidth"), spread)
-    usable = (h > spreads / BANDWIDTH_RANGE) & (h < spreads * BANDWIDTH_RANGE)
-    if isinstance(values, bool) or not usable.all():
-        raise InputError(
-            "A bandwidth must be positive, and within a factor of 1e12 of the data's spread."
-        )
-    return h.copy()

@@ -11,9 +11,9 @@ from companion.arrays import Array
 from companion.errors import require_choice
 from companion.smoothing.bands import Pointwise
 from companion.smoothing.bandwidths import RULES, cv_criterion, cv_scan, select_bandwidth
-from companion.smoothing.binned.binning import EXACT, knots_among, middle_range
+from companion.smoothing.binned.binning import EXACT, KNOTS, knots_among, middle_range
 from companion.smoothing.binned.values import SortedValues
-from companion.smoothing.curve import BAND_POINTS, Curve, given_bandwidths
+from companion.smoothing.curve import BAND_POINTS, PLOT_POINTS, Curve
 from companion.smoothing.density_band import density_band
 from companion.smoothing.density_inputs import (
     read_bandwidth,
@@ -23,15 +23,13 @@ from companion.smoothing.density_inputs import (
 )
 from companion.smoothing.density_window import Window
 from companion.smoothing.kernels import GAUSSIAN, Kernel, kernel_named
+from companion.smoothing.options import given_bandwidths
 from companion.smoothing.ties import Ties, describe_ties
 
-SLOPE_STEP = 1e-5  # of a bandwidth, which balances truncation against rounding
-KNOTS = 16  # to a bandwidth, between which a straight line is within 0.05% of a smooth estimate
 CV_CURVE_POINTS = 50
 QUANTILE_KNOTS = 20  # few enough that no single row decides where a band's points fall
 
 # Drawing.
-PLOT_POINTS = 401
 PLOT_SPREADS = 2  # the plot ends this many spreads beyond the middle 95%, short of wild outliers
 BUMP_REACH = 3  # bandwidths from its row, where a bump has all but ended
 POINTS_TO_A_BANDWIDTH = 8  # at which the highest point drawn is within 0.2% of a smooth peak
@@ -167,7 +165,7 @@ class Density(Curve):
         at, complete, index = self._read(points)
 
         def slope(at: Array) -> Array:
-            return self._central_differences(self._reflected, at, SLOPE_STEP * self._h)[:, 0]
+            return self._central_differences(self._reflected, at, self._h)[:, 0]
 
         slopes = self._within_support(slope, at)
         return pd.Series(self._among_gaps(slopes, complete), index, name="derivative")

@@ -11,14 +11,13 @@ import numpy as np
 from scipy import special
 
 from companion.arrays import Array, Mask
-from companion.smoothing.bands import Pointwise, errors_along, traces
-from companion.smoothing.binned.binning import Points
+from companion.smoothing.bands import Pointwise, errors_along, in_blocks, traces
+from companion.smoothing.binned.binning import WEIGHTS_HELD, Points
 from companion.smoothing.binned.values import SortedValues
 from companion.smoothing.density_window import Window
 
 POOLING_POINTS = 19  # every fifth percentile, where the clusters' design effect is measured
 BINS = 4  # to a bandwidth, times the kernel's fineness: enough for 2% of a standard error
-MOST_CELLS = 2**18  # in one matrix of kernel weights, to keep memory small
 UNSEEN = "there are too few data there, beyond the last row, to say where the density ends"
 PILED = "many rows share the last value at an edge, which hides the density beside it"
 
@@ -116,16 +115,12 @@ def _estimate_and_error(
     points = rows.binned_locally(lambda X: window.bandwidth(X) / bins, finest)
     influence = _influence(rows, points, cov)
 
-    centre = np.empty(len(x))
-    se = np.empty(len(x))
-    correlation = np.empty(len(x) - 1)
-    step = 1 + MOST_CELLS // max(influence.shape)
-    for first in range(0, len(x), step):
-        block = slice(first, first + step + 1)  # one point of overlap, for its correlation
+    def sums(block: slice) -> tuple[Array, Array, Array]:
         L = window.weights(x[block], points.X[0])
-        centre[block] = points.w @ L / rows.n
-        changes = influence @ (L - centre[block])
-        se[block], correlation[first : first + step] = errors_along(changes)
+        f = points.w @ L / rows.n
+        return f, *errors_along(influence @ (L - f))
+
+    centre, se, correlation = in_blocks(sums, len(x), 1 + WEIGHTS_HELD // max(influence.shape))
     return centre, se, correlation
 
 

@@ -10,7 +10,7 @@ from companion.errors import InputError
 from companion.inputs.formula import plain
 from companion.inputs.libraries import as_pandas
 from companion.inputs.sample import Sample, prepare
-from companion.smoothing.curve import as_numbers, given_bandwidths
+from companion.smoothing.options import as_numbers, given_bandwidths
 
 WIDEST = 10  # times the width of a bounded support, by when the estimate is long since flat
 

@@ -16,7 +16,7 @@ from companion.inputs.sample import Sample
 from companion.smoothing.binned.local_fits import fits_at_rows
 from companion.smoothing.binned.rows import BinnedRows, column_blocks, spreads
 from companion.smoothing.binned.search import minimise
-from companion.smoothing.kernels import Kernel
+from companion.smoothing.kernels import GAUSSIAN, Kernel
 from companion.smoothing.regression_bandwidths import (
     RULES,
     choose_bandwidth,
@@ -29,6 +29,7 @@ RANKS = "ranks of"  # names the axis of controls in a table of bandwidths that a
 WIDEST = 1.0  # times n^(-1/(4+d)), which is the normal reference bandwidth for normal scores
 
 ISOLATED = 0.9999  # a row with this leverage has no neighbours, and its residuals say nothing
+MOST_ISOLATED = 0.5  # of the rows: with more, the rest no longer stand for the sample
 TAIL = special.ndtri(0.9)  # only the outer tenth of a control's ranks can be trimmed
 WALK = 0.23  # smoothing a random walk leaves this much of the variance that it gains in a bandwidth
 SLOPE_BINS = 0.7  # to a bandwidth, which is enough to tell how steep a stage is
@@ -154,7 +155,7 @@ def untrimmed_rows(
 ) -> Mask:
     """The rows for the last step: all but the isolated ones, and any in a tail too steep."""
     isolated = leverage.max(axis=1) >= ISOLATED
-    if isolated.mean() > 0.5:
+    if isolated.mean() > MOST_ISOLATED:
         raise IdentificationError(
             f"Only {np.sum(~isolated):,} rows have neighbours. Widen the bandwidth."
         )
@@ -186,7 +187,7 @@ def steep_tails(
     n = len(scores)
     in_tail = np.abs(scores) > TAIL
     tail_rows = np.flatnonzero(in_tail.any(axis=1))
-    density = np.exp(-(scores[tail_rows] ** 2) / 2) / np.sqrt(2 * np.pi)
+    density = GAUSSIAN(scores[tail_rows])
     gap = in_tail[tail_rows] / (n * density * _ties(scores[tail_rows]))  # to the next rank's score
 
     steep = np.zeros(n, dtype=bool)

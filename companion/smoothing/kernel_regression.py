@@ -114,7 +114,7 @@ def fitted_and_leverage(
         fits = local_fits.fits_at_rows(rows, h, degree, kernel)
     else:
         in_order = fit_at(X, Y, rows, X[rows.order], h, degree, kernel)  # which is much quicker
-        fits = LocalFits._make(rows.unsorted(field) for field in in_order)
+        fits = in_order.each(rows.unsorted)
     return own_fits(fits, Y, rows.weights)
 
 

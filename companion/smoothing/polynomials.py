@@ -3,6 +3,7 @@
 Arrays of distances are indexed by regressor, point and row, in that order.
 """
 
+from collections.abc import Callable
 from functools import reduce
 from itertools import combinations_with_replacement
 from typing import NamedTuple
@@ -25,6 +26,10 @@ class LocalFits(NamedTuple):
     value: Array  # m(x), by point and outcome
     slopes: Array  # m'(x), by point, regressor and outcome; empty for a local constant
     leverage: Array  # the weight in m(x) of a row at x itself, were its sampling weight one
+
+    def each(self, change: Callable[[Array], Array]) -> "LocalFits":
+        """The same change made to every field, such as putting the points in another order."""
+        return LocalFits._make(map(change, self))
 
 
 def distances(X: Array, at: Array, h: Array) -> Array:

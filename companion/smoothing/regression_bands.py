@@ -17,10 +17,11 @@ from companion.smoothing.bands import (
     Skewed,
     clearance,
     errors_along,
+    in_blocks,
     satterthwaite,
 )
-from companion.smoothing.binned.band_terms import BLOCK, Terms, gather_terms
-from companion.smoothing.binned.binning import middle_range
+from companion.smoothing.binned.band_terms import Terms, gather_terms
+from companion.smoothing.binned.binning import WEIGHTS_HELD, middle_range
 from companion.smoothing.binned.local_fits import fits_at_rows, fits_without_cluster
 from companion.smoothing.binned.rows import BinnedRows
 from companion.smoothing.kernels import GAUSSIAN, Kernel
@@ -80,11 +81,20 @@ class Sums(NamedTuple):
 
     centre: Array  # sum of q_i Y_i
     se: Array  # root of V_1, the sum over rows or clusters of (q_i e_i)^2
-    correlation: Array  # of the centre with that at the point before
+    correlation: Array  # of the centre with that at the next point
     df: Array  # Satterthwaite's nu, were the errors alike and independent
     squares: Array  # sum of q_i^2
     cubes: Array  # sum of q_i^3
     nearby_variance: Array  # sigma^2(x), the mean of e_i^2 over a wider window
+
+    @property
+    def V2(self) -> Array:
+        return self.nearby_variance * self.squares
+
+    @property
+    def larger_se(self) -> Array:
+        """From V_1 or V_2. A window that misses a long tail has a low mean and a low V_1 too."""
+        return np.maximum(self.se, np.sqrt(self.V2))
 
 
 def pointwise(fit: Regression, at: Array, slope: int | None = None) -> Pointwise:
@@ -102,13 +112,13 @@ def pointwise(fit: Regression, at: Array, slope: int | None = None) -> Pointwise
     H = fit.band_h_at(at)
     noise = estimate_noise(fit)
     terms = gather_terms(fit.rows, noise.scaled, noise.cluster, H.min(axis=0), fit.kernel)
-    sums = _in_blocks(fit, terms, at, H, slope)
+    sums = _sums_along(fit, terms, at, H, slope)
     if fit.cov != "jackknife":
         return Pointwise(
             centre=sums.centre,
             se=sums.se,
             df=np.full(len(at), noise.df) if fit.cov == "classical" else sums.df,
-            correlation=sums.correlation[1:],
+            correlation=sums.correlation,
             thin=np.zeros(len(at), bool),
         )
 
@@ -117,7 +127,7 @@ def pointwise(fit: Regression, at: Array, slope: int | None = None) -> Pointwise
         thin = sums.df < FEWEST_DF
         if thin.any():
             H = np.where(thin[:, None], factor * H, H)
-            sums = _in_blocks(fit, terms, at, H, slope)
+            sums = _sums_along(fit, terms, at, H, slope)
 
     if slope is not None:
         return skewed_limits(sums, noise.e)
@@ -145,7 +155,7 @@ def weighted_sums(fit: Regression, terms: Terms, at: Array, H: Array, slope: int
     return Sums(
         centre=q @ (w * terms.points.y[0]) + level,
         se=se,
-        correlation=np.append(1.0, correlation),
+        correlation=correlation,
         df=satterthwaite(terms.sizes @ q.T**2, terms.units),
         squares=q**2 @ terms.squared_weights,
         cubes=(q**2 * q) @ terms.cubed_weights,
@@ -153,15 +163,13 @@ def weighted_sums(fit: Regression, terms: Terms, at: Array, H: Array, slope: int
     )
 
 
-def _in_blocks(fit: Regression, terms: Terms, at: Array, H: Array, slope: int | None) -> Sums:
-    """:func:`weighted_sums`, for a few points at a time so as to bound the memory."""
-    size = 2 + BLOCK // max(terms.scores.shape)
-    blocks = []
-    for first in range(0, len(at), size):
-        overlap = min(first, 1)  # with the point before, for the correlation between them
-        block = slice(first - overlap, first + size)
-        blocks.append(np.array(weighted_sums(fit, terms, at[block], H[block], slope))[:, overlap:])
-    return Sums._make(np.hstack(blocks))
+def _sums_along(fit: Regression, terms: Terms, at: Array, H: Array, slope: int | None) -> Sums:
+    """:func:`weighted_sums`, for a few points at a time."""
+
+    def sums(block: slice) -> Sums:
+        return weighted_sums(fit, terms, at[block], H[block], slope)
+
+    return Sums._make(in_blocks(sums, len(at), 1 + WEIGHTS_HELD // max(terms.scores.shape)))
 
 
 def log_origin(values: Array) -> float:
@@ -178,6 +186,7 @@ def log_origin(values: Array) -> float:
     above = high - median
     if above == below:
         return np.inf
+    # This solves (low - a) (high - a) = (median - a)^2.
     a = median - above * (below / (above - below))
     return float(min(a, values[0]) if above > below else max(a, values[-1]))
 
@@ -188,10 +197,7 @@ def is_binary(Y: Array) -> bool:
 
 def skewed_limits(sums: Sums, e: Array) -> Skewed:
     """Limits that allow for skewness in the residuals e. Without any they are the usual ones."""
-    # A window that happens to miss the long tail has both a low mean and a low variance, so the
-    # variance is never taken to be less than a wider window suggests.
-    V2 = sums.nearby_variance * sums.squares
-    se = np.maximum(sums.se, np.sqrt(V2))
+    se = sums.larger_se
     with np.errstate(divide="ignore", invalid="ignore"):  # an exact fit has no skewness
         standard = e / e.std()
         kappa = np.mean(standard**2 * standard)
@@ -201,7 +207,7 @@ def skewed_limits(sums: Sums, e: Array) -> Skewed:
         centre=sums.centre,
         se=se,
         df=sums.df,
-        correlation=sums.correlation[1:],
+        correlation=sums.correlation,
         thin=sums.df < FEWEST_DF,
         skewness=np.nan_to_num(gamma),
         trials=1 / sums.squares,
@@ -217,19 +223,18 @@ def _pile(Y: Array, value: float) -> Pile | None:
 
 def binary_limits(sums: Sums, no: float, yes: float, clustered: bool) -> Binary:
     """Limits from the binomial distribution, which hold even where no row says yes."""
-    V2 = sums.nearby_variance * sums.squares
-    se = np.maximum(sums.se, np.sqrt(V2))
+    se = sums.larger_se
     trials = 1 / sums.squares  # N
     df: Array = np.full_like(trials, np.inf)  # the mean fixes the variance, so none is estimated
     if clustered:
-        design_effect = np.divide(se**2, V2, out=np.ones_like(se), where=V2 > 0)
+        design_effect = np.divide(se**2, sums.V2, out=np.ones_like(se), where=sums.V2 > 0)
         trials = trials / design_effect
         df = sums.df
     return Binary(
         centre=np.clip(sums.centre, no, yes),
         se=se,
         df=df,
-        correlation=sums.correlation[1:],
+        correlation=sums.correlation,
         thin=sums.df < FEWEST_DF,
         no=no,
         yes=yes,

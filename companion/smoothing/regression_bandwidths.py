@@ -11,8 +11,8 @@ from companion.errors import InputError, Notes, listing, require_choice
 from companion.smoothing.binned.local_fits import fits_at_rows
 from companion.smoothing.binned.rows import BinnedRows
 from companion.smoothing.binned.search import WIDEST, Minimum, minimise
-from companion.smoothing.curve import given_bandwidths
 from companion.smoothing.kernels import Kernel
+from companion.smoothing.options import given_bandwidths
 from companion.smoothing.repeats import (
     merge_repeats,
     near_repeats,

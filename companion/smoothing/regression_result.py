@@ -18,19 +18,18 @@ from companion.errors import (
 from companion.results.result import Result
 from companion.smoothing.average_derivative import AverageSlopes, average_slopes, label_slopes
 from companion.smoothing.bands import Pointwise
-from companion.smoothing.binned.binning import BINS, EXACT, knots_among
+from companion.smoothing.binned.binning import EXACT, KNOTS, knots_among
 from companion.smoothing.binned.rows import BinnedRows, typical_bandwidth
 from companion.smoothing.binned.search import NARROWEST, STEP_BANDWIDTHS
 from companion.smoothing.cross_validation import criterion
-from companion.smoothing.curve import Curve, given_bandwidths
+from companion.smoothing.curve import PLOT_POINTS, Curve
+from companion.smoothing.options import given_bandwidths
 from companion.smoothing.polynomials import LocalFits
 from companion.smoothing.regression_bands import Regression, is_binary, pointwise
 
-STEP = 1e-5  # of a bandwidth, for derivatives by central differences
 CV_POINTS = 41  # in a curve that runs from a fifth of the bandwidth to five times it
 CV_RANGE = 5
 SPARSE_VALUES = 0.02  # of the spread: values further apart than this get a band only at themselves
-PLOT_POINTS = 401
 PLOT_REACH = 4.5  # spreads beyond the middle 95%, past which an outlier would flatten the figure
 PLOT_ROWS = 5_000
 
@@ -162,12 +161,12 @@ class KernelRegression(Curve):
         resolution = np.minimum(self._h, self._rows.spread)
 
         def slopes(x: Array) -> Array:
-            return self._central_differences(self._estimate, x, STEP * resolution)
+            return self._central_differences(self._estimate, x, resolution)
 
         if len(self.names) > 1 or len(at) <= EXACT:
             return slopes(at)
         # Among many points the curve is interpolated, so its differences would be steps.
-        knots = knots_among(at[:, 0], resolution[0] / (2 * BINS))
+        knots = knots_among(at[:, 0], resolution[0] / KNOTS)
         batches = np.array_split(knots[:, None], 1 + len(knots) // EXACT)
         at_knots = np.concatenate([slopes(batch) for batch in batches])
         return np.interp(at, knots, at_knots[:, 0])

@@ -19,6 +19,7 @@ SUSPECT = 1 / 3  # of the typical bandwidth: a wider one has not collapsed
 TEST_CELL = 4  # collapsed bandwidths, which are about as wide as twins are far apart
 LEFT_OUT_CELL = 16  # likewise: the edges of such cells part few twins
 DECILES = np.linspace(0, 1, 11)
+FEW_CELLS = 20  # with no more that hold several rows, there is nothing to judge by
 FULLEST = 0.2  # the share of cells that are ignored
 MOST_SQUARE = 5  # so that no few cells can decide
 CLUMPED = 3.5  # standard errors, beyond which rows do not fall together by chance
@@ -78,9 +79,10 @@ def _are_clumped(rows: BinnedRows, h: Array) -> bool:
     places = (rows.distinct.X.T - rows.low) / (TEST_CELL * h)
     cell = _cells(places)
     count = np.bincount(cell)
-    excess = np.bincount(cell, np.where(places[:, j] % 1 < 0.5, 1, -1))
+    in_lower_half = places[:, j] % 1 < 0.5
+    excess = np.bincount(cell, np.where(in_lower_half, 1, -1))
     shared = count > 1
-    if shared.sum() <= FEW_VALUES:
+    if shared.sum() <= FEW_CELLS:
         return False
     judged = shared & (count <= np.quantile(count[shared], 1 - FULLEST))
     squares = np.minimum(excess**2 / count, MOST_SQUARE)[judged]  # each about chi-squared(1)

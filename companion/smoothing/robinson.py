@@ -1,7 +1,7 @@
 """Robinson's double-residual estimator of a partially linear model (Chapter 8).
 
 first_stages.py chooses the bandwidths and the rows to trim, and kernel_regression.py smooths.
-The residuals, the last step and its standard error are here.
+The residuals and the last step are here, and its standard errors in robinson_errors.py.
 """
 
 from collections.abc import Callable, Sequence
@@ -15,25 +15,16 @@ import pandas as pd
 
 from companion.arrays import Array
 from companion.errors import InputError, Notes, require_count
-from companion.inference.covariance import design_leverage, jackknife
-from companion.inference.estimates import Estimates
-from companion.inference.jackknife import Equation
-from companion.inference.leverage import Leverage
 from companion.inputs.design import Design
 from companion.inputs.formula import Side, parse, parse_side
 from companion.inputs.sample import Sample, prepare
-from companion.numerics.basis import orthogonalise
-from companion.numerics.linear import gram
 from companion.regression.ols import regress
 from companion.results.labels import label, terms_of
 from companion.results.predictions import Indices, identity
 from companion.results.result import Result
 from companion.smoothing.absorbed import identify
-from companion.smoothing.binned.local_fits import fits_without_cluster
-from companion.smoothing.binned.rows import BinnedRows, sharing_a_bandwidth
-from companion.smoothing.cross_validation import EXTRAPOLATED
+from companion.smoothing.binned.rows import sharing_a_bandwidth
 from companion.smoothing.first_stages import (
-    FirstStages,
     choose_first_stages,
     normal_scores,
     untrimmed_rows,
@@ -45,6 +36,7 @@ from companion.smoothing.kernel_regression import (
 )
 from companion.smoothing.kernels import GAUSSIAN, Kernel, kernel_named
 from companion.smoothing.regression_result import KernelRegression
+from companion.smoothing.robinson_errors import left_out_residuals, with_errors
 
 
 def double_residuals(
@@ -77,8 +69,6 @@ def double_residuals(
 MAX_CONTROLS = 3  # with more, the first stages' bias outlasts the standard error
 MAX_REGRESSORS = 200
 MAX_CELLS = 40_000_000  # rows times (regressors + 3); a fit needs 100 bytes for each, or 4 GB
-COLLINEAR = 1e-9  # of the largest singular value: a smaller one is rounding
-MOST_LEVERAGE = 0.9  # allowed for in the jackknife; past it a prediction is mostly extrapolation
 
 
 def robinson(
@@ -148,7 +138,8 @@ def robinson(
 
     # Check the regressors, and leave out any that the controls and the others determine.
     scores = normal_scores(X)
-    identified = identify(X, scores, D, names, Y if sample.cluster is None else sample.cluster)
+    unit = Y if sample.cluster is None else sample.cluster  # copies of a row share its outcome
+    identified = identify(X, scores, D, names, unit)
     stage_names = (name, *compress(names, identified.kept))
     V = np.column_stack([Y, D[:, identified.kept]])
 
@@ -164,13 +155,12 @@ def robinson(
     Y_tilde = tilde[rows, 0]
     D_tilde = tilde[rows, 1:]
     fit, e, _ = regress(used, Y_tilde, D_tilde)
-    design_matrix = np.column_stack([np.ones(used.n), V[rows, 1:]])
-    unsmoothed = None if sample.cov == "classical" else design_leverage(used, design_matrix)
-    if sample.cov == "jackknife" and unsmoothed is not None and np.isfinite(fit.V).all():
-        left_out = _left_out_residuals(sample, stages, V, tilde, leverage, fit.theta, degree, K)
-        Z = _with_own_dummies(used, D_tilde, design_matrix, unsmoothed)
-        fit = _with_jackknife(used, fit, Z, left_out[rows])
-    fit = _with_design_leverage(fit, design_matrix, unsmoothed)
+    theta = fit.theta
+
+    def left_out() -> Array:
+        return left_out_residuals(sample, stages, V, tilde, leverage, theta, degree, K)[rows]
+
+    fit = with_errors(used, fit, V[rows, 1:], D_tilde, left_out)
 
     # Label.
     fit = identified.for_all_regressors(fit, sample.notes)
@@ -206,81 +196,6 @@ def _linear_columns(sample: Sample, side: Side) -> tuple[Design, Array]:
             f"{sample.n:,} rows is past the limit of {most_rows:,} for {k} linear regressors."
         )
     return design, D
-
-
-def _left_out_residuals(
-    sample: Sample,
-    stages: FirstStages,
-    V: Array,
-    tilde: Array,
-    leverage: Array,
-    theta: Array,
-    degree: int,
-    kernel: Kernel,
-) -> Array:
-    """Y - D'theta, less its first stages fitted without the row or without its cluster.
-
-    Without clusters, and with one bandwidth for all the stages, this is e_i / (1 - w_ii).
-    """
-    coefficients = np.append(1, -theta)
-    e = np.zeros(sample.n)
-    for columns, h in sharing_a_bandwidth(stages.H, sample.n):
-        c = coefficients[columns]
-        shrinkage = 1 - np.minimum(leverage[:, columns[0]], MOST_LEVERAGE)
-        error = tilde[:, columns] @ c / shrinkage
-        if sample.cluster is not None:
-            combined = V[:, columns] @ c
-            rows = BinnedRows(stages.X, combined[:, None], sample.weights)
-            others = fits_without_cluster(rows, sample.cluster, h, degree, kernel)
-            # Where a cluster is nearly alone, refitting would lose its rows and not predict them.
-            weight = others.leverage * rows.weights
-            is_predicted = ~np.isnan(others.value[:, 0]) & (weight / (1 + weight) < EXTRAPOLATED)
-            error = np.where(is_predicted, combined - others.value[:, 0], error)
-        e = e + error
-    return e
-
-
-def _with_own_dummies(sample: Sample, D_tilde: Array, X: Array, leverage: Leverage) -> Array:
-    """D-tilde for the jackknife, where X = (1, D) may hold dummies for single rows or clusters.
-
-    Smoothing blurs such a dummy over its neighbours. Without its own cluster only the blur would
-    be left, and be fitted as if it were a regressor. So the dummy itself takes its place.
-    """
-    alone = leverage.rows[leverage.h == 1]
-    if not len(alone):
-        return D_tilde
-    combinations = (alone @ leverage.loadings).T
-    dummies = X @ combinations
-    blurred = D_tilde @ combinations[1:]
-    root = np.sqrt(sample.unit_weights)[:, None]
-    slopes, *_ = np.linalg.lstsq(root * blurred, root * D_tilde, rcond=COLLINEAR)
-    return np.column_stack([D_tilde + (dummies - blurred) @ slopes, np.ones(sample.n)])
-
-
-def _with_jackknife(sample: Sample, fit: Estimates, Z: Array, e: Array) -> Estimates:
-    """The jackknife of the last step, on the regressors Z, with the left-out residuals e.
-
-    It divides each of them once more, by one minus the row's leverage in that step.
-    """
-    basis = orthogonalise(Z)
-    w = sample.unit_weights
-    bread = np.linalg.inv(gram(basis.Q, w, basis.Q))
-    found = jackknife(sample, np.zeros(basis.rank), bread, [Equation(basis.Q, w * e, w)])
-    return replace(fit, covariance=found.covariance, jacobian=basis.T[: len(fit.theta)])
-
-
-def _with_design_leverage(fit: Estimates, X: Array, leverage: Leverage | None) -> Estimates:
-    """Mark any coefficient that rests on one row or cluster, or on trimmed rows alone.
-
-    Smoothing makes its noise no easier to measure, so this goes by X = (1, D) and its leverage.
-    """
-    null = orthogonalise(X).null[1:]
-    if null.size:
-        fit = replace(fit, null=null)
-    slopes = np.eye(X.shape[1])[1:]
-    if leverage is None or not leverage.unseen(slopes).any():
-        return fit
-    return replace(fit, leverage=leverage.transformed(slopes))
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)

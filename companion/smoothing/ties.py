@@ -10,6 +10,7 @@ from companion.smoothing.kernels import GAUSSIAN
 # With more observations than this at the average one's value, CV(h) falls without bound as h
 # nears zero: the ties' reward, 2 K(0) for each pair, outgrows their charge of R_K.
 HEAVILY_TIED = 2 * GAUSSIAN.peak / (2 * GAUSSIAN.peak - GAUSSIAN.roughness)
+SAME_GAP = 1e-3  # gaps that differ by a smaller share are equal but for rounding
 POINT_MASS = 0.05  # the share of a sample at one value that would tower over any density
 
 
@@ -42,20 +43,21 @@ def describe_ties(values: Array, counts: Array) -> Ties:
     # Whole numbers such as years of schooling tie, and heap, without any row being a copy.
     is_lattice = are_evenly_spaced(values)
     shared = min(effect, float(np.median(counts)))
+    common_factor = float(np.gcd.reduce(counts.astype(int)))
     return Ties(
         heavy=True,
         step=float(np.median(np.diff(values))) if mostly_tied else 0.0,
         point_mass=bool(counts.max() > POINT_MASS * n),
         design_effect=effect,
         shared_effect=shared,
-        copies=min(shared, float(np.gcd.reduce(counts.astype(int)))) if is_lattice else shared,
+        copies=min(shared, common_factor) if is_lattice else shared,
     )
 
 
 def are_evenly_spaced(values: Array) -> bool:
     """Whether most gaps between distinct, rising values are as small as the smallest."""
     gaps = np.diff(values)
-    return bool(np.isclose(np.median(gaps), gaps.min(), rtol=1e-3, atol=0))
+    return bool(np.isclose(np.median(gaps), gaps.min(), rtol=SAME_GAP, atol=0))
 
 
 def design_effect(values: Array, counts: Array) -> float:

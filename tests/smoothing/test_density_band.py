@@ -157,8 +157,8 @@ def test_binning_hardly_moves_the_band(shape, clusters, monkeypatch):
     fit = cp.kde(x, bandwidth=0.15, cluster=clusters and np.arange(5000) % clusters)
     at = np.quantile(x, np.linspace(0.02, 0.98, 25), method="nearest")
     binned = fit.band(at, uniform=True)
-    monkeypatch.setattr(values, "FEW_VALUES", np.inf)
-    monkeypatch.setattr(density_band, "MOST_CELLS", 20_000)  # which also splits it into blocks
+    monkeypatch.setattr(values, "BAND_EXACT", np.inf)
+    monkeypatch.setattr(density_band, "WEIGHTS_HELD", 20_000)  # which also splits it into blocks
     exact = fit.band(at, uniform=True)
     assert np.all(abs(binned["corrected"] - exact["corrected"]) < 0.02 * exact["se"])
     np.testing.assert_allclose(binned["upper"], exact["upper"], rtol=0.05)

@@ -140,5 +140,5 @@ def test_repeats_that_share_their_error_do_not_narrow_the_band():
 def test_blocks_of_points_change_nothing(monkeypatch):
     fit = cp.kernel_regression("y ~ x", wave(), bandwidth=H, cluster="g")
     whole = fit.band(uniform=True)
-    monkeypatch.setattr("companion.smoothing.regression_bands.BLOCK", 1000)
+    monkeypatch.setattr("companion.smoothing.regression_bands.WEIGHTS_HELD", 1000)
     pd.testing.assert_frame_equal(fit.band(uniform=True), whole)

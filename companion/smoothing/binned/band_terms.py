@@ -10,12 +10,9 @@ import numpy as np
 from scipy.sparse import csr_array, diags_array
 
 from companion.arrays import Array, Codes, Matrix
-from companion.smoothing.binned.binning import BINS, Points
+from companion.smoothing.binned.binning import BAND_EXACT, BINS, Points, nearest_points
 from companion.smoothing.binned.rows import BinnedRows
 from companion.smoothing.kernels import Kernel
-
-BAND_EXACT = 200  # distinct rows, up to which nothing is binned
-BLOCK = 2**18  # weights held at a time
 
 
 class Terms(NamedTuple):
@@ -57,13 +54,14 @@ def gather_terms(
         shape = (cluster.max() + 1, len(points.w))
         scores = csr_array((score, cells), shape)
         sizes = csr_array((w**2, cells), shape)
-    return Terms(points, scores, sizes, units, squared_scores, squared_weights, by_point(w**2 * w))
+    cubed_weights = by_point(w**2 * w)
+    return Terms(points, scores, sizes, units, squared_scores, squared_weights, cubed_weights)
 
 
 def points_and_nearest(rows: BinnedRows, h: Array, kernel: Kernel) -> tuple[Points, Codes]:
     """Points to stand in for the rows, and for each sorted row the one nearest to it."""
     if rows.d > 1:
         return rows.rows, np.arange(rows.n)
-    points = rows.points(h / (BINS / 2 * kernel.fineness(rows.n)), BAND_EXACT)
-    x = points.X[0]
-    return points, np.searchsorted(x[:-1] + np.diff(x) / 2, rows.rows.X[0])
+    bins = BINS / 2 * kernel.fineness(rows.n)  # on a line each bin keeps two points
+    points = rows.points(h / bins, BAND_EXACT)
+    return points, nearest_points(points, rows.rows.X[0])

@@ -18,6 +18,8 @@ from companion.errors import IdentificationError, InputError
 
 EXACT = 1_000  # distinct rows, up to which binning saves too little to be worth any error
 BINS = 8  # bins to a bandwidth, which keeps that error under 1% of a standard error
+KNOTS = 16  # to a bandwidth, between which a straight line is within 0.05% of a smooth curve
+BAND_EXACT = 200  # distinct rows, up to which a band is as quick without bins
 CHUNK = 2**15  # numbers handled at a time, to stay in the processor's cache
 WEIGHTS_HELD = 2**17  # kernel weights in one matrix, which keeps memory small
 BASE_LEVEL = 11  # 2^11 bins across the middle of the data are fine enough for most bandwidths
@@ -132,6 +134,13 @@ def run_labels(columns: Array) -> Codes:
     """A number for each point, which rises by one wherever any of its ``columns`` changes."""
     starts = run_starts(columns)
     return np.arange(len(starts)).repeat(np.diff(starts, append=columns.shape[1]))
+
+
+def nearest_points(points: Points, x: Array) -> Codes:
+    """For each x, the position of the nearest of some rising points on a line."""
+    places = points.X[0]
+    midpoints = places[:-1] + np.diff(places) / 2
+    return np.searchsorted(midpoints, x)
 
 
 def middle_range(x: Array) -> tuple[float, float]:

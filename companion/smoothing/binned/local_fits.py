@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from companion.arrays import Array, Codes, pick
-from companion.smoothing.binned.binning import BINS, EXACT, Points, knots_among
+from companion.smoothing.binned.binning import BINS, EXACT, KNOTS, Points, knots_among
 from companion.smoothing.binned.gaussian_lines import gaussian_line_moments
 from companion.smoothing.binned.rows import BinnedRows
 from companion.smoothing.binned.windows import require_few_pairs, windows
@@ -20,7 +20,6 @@ from companion.smoothing.kernels import GAUSSIAN, Kernel
 from companion.smoothing.polynomials import LocalFits, distances, polynomial, read_off
 
 BATCH = 10_000  # places whose local moments are held at a time
-KNOTS = 2 * BINS  # to a bandwidth, between which a straight line is as good as the curve
 ROUGH_BINS = 2  # to a bandwidth: enough for residuals, which are far larger than the curve's error
 ROUGH_EXACT = 150  # distinct rows on a line, past which such rough bins save time
 
@@ -60,11 +59,12 @@ def fits_at_rows(
         return fit_points(points, X[chosen], h, degree, kernel, rows.spread, own)
 
     if rows.n <= exact or degree == 0:
-        fits = LocalFits._make(rows.unsorted(field) for field in fit(slice(None)))
+        fits = fit(slice(None)).each(rows.unsorted)
         return fits._replace(value=fits.value + rows.level)
 
     # One row of each bin gets a fit of its own, whose slopes carry it to the others.
-    knots, its_knot = _middles_of_bins(rows, widths / 2 if rows.d == 1 else widths)
+    knot_widths = widths / 2 if rows.d == 1 else widths  # on a line each bin keeps two points
+    knots, its_knot = _middles_of_bins(rows, knot_widths)
     at_knots = fit(knots)
     value = at_knots.value[its_knot] + rows.level
     for j, x in enumerate(X.T):
@@ -87,9 +87,8 @@ def fits_without_cluster(
     rows: BinnedRows, cluster: Codes, h: Array, degree: int, kernel: Kernel
 ) -> LocalFits:
     """The fit at each row from the other clusters alone, or NaN if they are too far away."""
-    return LocalFits._make(
-        map(rows.unsorted, fits_at_rows(rows.grouped(cluster), h, degree, kernel))
-    )
+    fits = fits_at_rows(rows.grouped(cluster), h, degree, kernel)
+    return fits.each(rows.unsorted)
 
 
 def fit_points(
@@ -113,7 +112,9 @@ def fit_points(
             S, T, largest = gaussian_line_moments(points, places, left_out, h, spread)
         else:
             S, T, largest = local_moments(points, places, left_out, h, spread, degree, kernel)
-        return read_off(S, T, largest if near_only else np.full(len(S), np.inf), kernel, h, spread)
+        if not near_only:
+            largest = np.full(len(places), np.inf)
+        return read_off(S, T, largest, kernel, h, spread)
 
     if len(at) <= BATCH:
         return fit(at, without)
@@ -163,4 +164,4 @@ def _interpolated(fit: Callable[[Array], LocalFits], x: Array, width: float) -> 
         lines = np.array([np.interp(x, knots, column) for column in columns])
         return lines.T.reshape(len(x), *field.shape[1:])
 
-    return LocalFits._make(carried(field) for field in fit(knots[:, None]))
+    return fit(knots[:, None]).each(carried)

@@ -19,7 +19,7 @@ STEPS = 12  # of the grid of distances, to the smallest of those bandwidths
 STEPS_FOR_SHARPNESS = 16  # a kernel with a jump needs a grid nine times finer
 BIN_STEPS = 4  # rows are first gathered into bins this many steps wide
 FEW_PAIRS = 5_000  # so few are quicker listed than counted on a grid
-FEW_VALUES = 8_000  # so few are quicker placed on the grid than binned first
+UNBINNED = 8_000  # so few values are quicker placed on the grid than binned first
 
 
 class PairDistances:
@@ -41,7 +41,7 @@ class PairDistances:
 
     def _table(self, step: float, reach: float) -> tuple[Array, Array]:
         """Distances up to ``reach``, and the total weight of the pairs at each."""
-        points = self._values.binned(BIN_STEPS * step, exact=FEW_VALUES)
+        points = self._values.binned(BIN_STEPS * step, exact=UNBINNED)
         x = points.X[0]
         # A gap that no pair in reach spans may as well be short, so outliers cost nothing.
         gaps = np.minimum(np.diff(x), reach + BIN_STEPS * step)

@@ -30,10 +30,13 @@ CLOSEST = 1e-4  # values nearer than this are not told apart, so that the grid s
 HIGHEST_FLOOR = 0.4  # leaves room to search even for a regressor with two values
 ROUNDING = 1e-16  # of an outcome's variance: smaller errors are ties, which the smoothest fit wins
 TAIL_ALLOWANCE = 10  # error variances that the middle rows may lose for the sake of the tails
+AT_LIMIT = 1e-3  # a bandwidth within this share of a floor or ceiling has reached it
+MARGIN = 1e-3  # spreads, so that rounding cannot move a value at an end of the middle 95% outside
 ALL, MIDDLE, SUPPORTED = range(3)  # the rows that a score covers
 
 # With one regressor
-WIDE_TRIALS = (WIDEST, 6.0, 2.0, 1.0)  # the criterion hardly bends above half a spread
+FIRST_TRIAL = 0.5  # of the falling grid: the criterion hardly bends above half a spread
+WIDE_TRIALS = (WIDEST, 6.0, 2.0, 1.0)
 TRIAL_RATIO = 1.55  # between one trial and the next, which is finer than any dip in the criterion
 EXTRA_TRIALS = 15  # below the usual floor, which reach a thousandth of it
 SCAN_BINS = 0.7  # to a bandwidth: enough to rank trials
@@ -50,10 +53,16 @@ FINE_EXACT = 300
 TRIALS_A_REGRESSOR = 15
 SCAN_POINTS = 300
 FINE_POINTS = 2_000  # the work grows as the square of this
+POINTS_TO_ROOT_N = 5  # the bins that a good bandwidth needs grow no faster than the root of n
+LOWEST_TRIAL = 1 / 4  # of the typical bandwidth, below which a subsample has no neighbours
+PRIMES = (2, 3, 5, 7, 11)  # whose roots are irrational steps, so that the trials never line up
+AT_BIN_WIDTH = 1e-2  # a descent that ends within this share of it needs finer bins
 APART = 0.7  # in log bandwidth: a second start must differ from the first by a factor of two
 ROUNDS = 6  # of binning more finely; the limit on points ends the search sooner
 ROUGH_SLOPE = 1e-2  # of the criterion, in units of its noise, at which a descent stops
 FINE_SLOPE = 2e-4
+LOG_STEP = 1e-5  # in log bandwidth, for that slope by finite differences
+SIMPLEX_SIZE = 0.05  # likewise, at which a descent without slopes stops
 
 
 class Minimum(NamedTuple):
@@ -74,12 +83,13 @@ def minimise(
     hidden = None if progress is None else not progress  # None hides it except on a terminal
     delay = 1 if progress is None else 0
     with tqdm(desc="Bandwidths tried", unit="", disable=hidden, delay=delay) as counter:
-        search = (LineSearch if rows.d == 1 else BoxSearch)(rows, degree, kernel, counter.update)
+        kind = LineSearch if rows.d == 1 else BoxSearch
+        search = kind(rows, degree, kernel, counter.update)
         h, part = search.run()
     # With tied rows, the floor of a discrete regressor is a real answer: the mean at each value.
     cell_means = (search.floor == search.cell_means) & rows.distinct.ss.any()
-    at_floor = np.isclose(h, search.floor, rtol=1e-3, atol=0) & ~cell_means
-    at_ceiling = np.isclose(h, WIDEST, rtol=1e-3)
+    at_floor = np.isclose(h, search.floor, rtol=AT_LIMIT, atol=0) & ~cell_means
+    at_ceiling = np.isclose(h, WIDEST, rtol=AT_LIMIT)
     return Minimum(h * rows.spread, part == MIDDLE, bool(at_floor.any()), bool(at_ceiling.any()))
 
 
@@ -107,7 +117,7 @@ class Search:
         self.count_trial()
         rows = self.rows
         errors = prediction_errors(points, h * rows.spread, self.degree, self.kernel, rows.spread)
-        margin = rows.spread / 1000  # so that rounding cannot move a value at either end outside
+        margin = MARGIN * rows.spread
         inside = (rows.low - margin < points.X.T) & (rows.high + margin > points.X.T)
         parts = np.ones((len(points.w), 3))
         parts[:, MIDDLE] = inside.all(axis=1)
@@ -143,8 +153,8 @@ class LineSearch(Search):
 
     def scan(self) -> tuple[Array, Array]:
         ratio = MANY_ROWS_RATIO if self.rows.n > MANY_ROWS else TRIAL_RATIO
-        count = 2 + int(np.log(0.5 / self.floor[0]) / np.log(ratio))
-        trials = [*WIDE_TRIALS, *np.geomspace(0.5, self.floor[0], count)]
+        count = 2 + int(np.log(FIRST_TRIAL / self.floor[0]) / np.log(ratio))
+        trials = [*WIDE_TRIALS, *np.geomspace(FIRST_TRIAL, self.floor[0], count)]
         scores = [self.rough_scores(h) for h in trials]
         # Long tails and far-apart groups put the best bandwidth far below the data's spread.
         for _ in range(EXTRA_TRIALS):
@@ -186,12 +196,13 @@ class BoxSearch(Search):
 
     def run(self) -> tuple[Array, int]:
         h, part = self.scan()
-        # The bins that a good bandwidth needs grow no faster than the root of n.
-        most = max(FINE_POINTS, int(5 * np.sqrt(self.rows.n)))
+        most = max(FINE_POINTS, int(POINTS_TO_ROOT_N * np.sqrt(self.rows.n)))
         if len(self.rows.distinct.w) <= most:
-            return self.settle(h, self.subsample(most)[0], part, self.floor, FINE_SLOPE)
+            points, _ = self.subsample(most)
+            return self.settle(h, points, part, self.floor, FINE_SLOPE)
 
-        if len(self.cells(h)[0].w) > most:
+        points, _ = self.cells(h)
+        if len(points.w) > most:
             points, shrink = self.subsample(most)
             h, part = self.settle(h / shrink, points, part, self.floor, ROUGH_SLOPE)
             h = self.scaled(h, shrink)
@@ -201,7 +212,7 @@ class BoxSearch(Search):
                 break
             floor = np.maximum(widths, self.floor)
             h, part = self.settle(h, points, part, floor, ROUGH_SLOPE)
-            if not np.any(np.isclose(h, floor, rtol=1e-2) & (floor > self.floor)):
+            if not np.any(np.isclose(h, floor, rtol=AT_BIN_WIDTH) & (floor > self.floor)):
                 break
         return h, part
 
@@ -209,8 +220,8 @@ class BoxSearch(Search):
         """Bandwidths for all the rows, from descents that start at two good and unlike trials."""
         d = self.rows.d
         points, shrink = self.subsample(SCAN_POINTS)
-        lowest = np.clip(self.floor, self.typical / 4, HIGHEST_FLOOR)
-        steps = np.sqrt([2, 3, 5, 7, 11][:d])  # irrational, so that the trials never line up
+        lowest = np.clip(self.floor, LOWEST_TRIAL * self.typical, HIGHEST_FLOOR)
+        steps = np.sqrt(PRIMES[:d])
         shares = np.arange(1, TRIALS_A_REGRESSOR * d)[:, None] * steps % 1
         trials = np.vstack([np.full(d, WIDEST), lowest ** (1 - shares)])
         scores = np.array([self.scores(h, points) for h in trials])
@@ -246,9 +257,9 @@ class BoxSearch(Search):
 
         method: dict[str, Any]
         if self.kernel.sharpness == SMOOTH:
-            method = {"method": "L-BFGS-B", "options": {"eps": 1e-5, "ftol": 0, "gtol": slope}}
+            method = {"method": "L-BFGS-B", "options": {"eps": LOG_STEP, "ftol": 0, "gtol": slope}}
         else:
-            method = {"method": "Nelder-Mead", "options": {"xatol": 0.05, "fatol": np.inf}}
+            method = {"method": "Nelder-Mead", "options": {"xatol": SIMPLEX_SIZE, "fatol": np.inf}}
         bounds = [(np.log(low), np.log(WIDEST)) for low in floor]
         first = np.log(np.clip(start, floor, WIDEST))
         return np.exp(minimize(criterion, first, bounds=bounds, **method).x)

@@ -9,6 +9,7 @@ import numpy as np
 
 from companion.arrays import Array, Codes, pick, run_starts
 from companion.smoothing.binned.binning import (
+    BAND_EXACT,
     BASE_LEVEL,
     CHUNK,
     EXACT,
@@ -17,13 +18,13 @@ from companion.smoothing.binned.binning import (
     Points,
     merge,
     middle_range,
+    nearest_points,
 )
 from companion.smoothing.kernels import SMOOTH, Kernel
 
 # Bins to a bandwidth that keep an estimate within 1% of its standard error of the exact sum.
 BINS_IF_SMOOTH = 2
 BINS_AT_CORNERS = 4  # times the kernel's fineness
-FEW_VALUES = 200  # up to which a band is as quick without bins
 
 Estimator = Callable[[Array, Array, float, Kernel, Array], Array]
 
@@ -109,7 +110,7 @@ class SortedValues:
 
     def binned_locally(self, width: Callable[[Array], Array], finest: float) -> Points:
         """Points from bins whose ``width`` varies with the place, but is at least ``finest``."""
-        if len(self.distinct.w) <= FEW_VALUES:
+        if len(self.distinct.w) <= BAND_EXACT:
             return self.distinct
         points = self._bins.no_wider_than(finest)
         X = points.X[0]
@@ -121,9 +122,8 @@ class SortedValues:
         """A sparse matrix of the weight that each cluster has nearest to each of the points."""
         from scipy.sparse import csr_array
 
-        X = points.X[0]
-        nearest = np.searchsorted((X[:-1] + X[1:]) / 2, self.X)
-        shape = (cluster.max() + 1, len(X))
+        nearest = nearest_points(points, self.X)
+        shape = (cluster.max() + 1, len(points.w))
         return csr_array((self.rows.w, (cluster, nearest)), shape)
 
     def kernel_sum(self, estimator: Estimator, x: Array, h: float, K: Kernel) -> Array:
