@@ -88,7 +88,8 @@ def main() -> None:
         parser.error(f"no row matches {options.filter!r}. They are:\n" + "\n".join(keys))
     stores = not (options.trial or options.alone)
 
-    install()
+    if not options.alone:
+        install()
     if stores:
         record_versions()
     written: dict[str, Path] = {}
@@ -102,7 +103,9 @@ def main() -> None:
                     continue
                 lines = measure(row, data, peers=not options.alone)
                 print(" | ".join(line(row.key, lines).values()), flush=True)
-                for _, program in lines.fillna({"message": ""}).iterrows():
+                for _, program in (
+                    lines.astype({"message": object}).fillna({"message": ""}).iterrows()
+                ):
                     print(f"    {program['software']}: {outcome(program)} {program['message']}")
                 if stores:
                     save(RESULTS, row.key, lines, order=keys)
