@@ -24,9 +24,11 @@ class InferenceWarning(UserWarning):
 class Notes(list[str]):
     """What a reader of the fit should know: ``append`` records, ``warn`` also warns.
 
-    ``explained`` holds the coefficients for which a note already says why they have no estimate.
+    For some coefficients a note already says why they have no estimate. Those in ``unbounded``
+    could be infinite, as under separation, and ``explained`` holds any others.
     """
 
+    unbounded: frozenset[str] = frozenset()
     explained: frozenset[str] = frozenset()
 
     def warn(self, message: str) -> None:

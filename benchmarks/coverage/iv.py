@@ -65,6 +65,28 @@ def judges(rng: np.random.Generator, n: int, spread: float, cluster: str | None)
     return {"effect": covers(cp.iv("y ~ d", data, instruments="C(judge)", cluster=cluster), "d", 0)}
 
 
+def small_levels(rng: np.random.Generator, n: int, size: int) -> Outcomes:
+    """Five levels of a weak factor have ``size`` rows each, and the other five share the rest."""
+    level = np.append(np.repeat(np.arange(5), size), 5 + np.arange(n - 5 * size) % 5)
+    u, v = rng.normal(size=(2, n))
+    data = pd.DataFrame({"level": level, "d": 0.05 * level + u + v / 2}).eval("y = d + @u")
+    return {"effect": covers(cp.iv("y ~ d", data, instruments="C(level)"), "d", 1)}
+
+
+def state_slopes(rng: np.random.Generator, n: int, spread: float) -> Outcomes:
+    """Forty states respond unequally to a national series. It and every shock are random walks."""
+    years = n // 40
+    u, v = rng.normal(size=(2, 40, years)).cumsum(axis=2)
+    series = rng.normal(size=years).cumsum()
+    d = spread * rng.normal(size=(40, 1)) * series + u + v / 2
+    state, year = np.indices(d.shape).reshape(2, -1)
+    columns = {"state": state, "year": year, "series": series[year]}
+    data = pd.DataFrame(columns | {"d": d.ravel(), "y": (d + u).ravel()})
+    slopes = "series:C(state)"
+    fit = cp.iv("y ~ d", data, instruments=slopes, absorb=["state", "year"], cluster="state")
+    return {"effect": covers(fit, "d", 1)}
+
+
 ERRORS = "heteroskedastic errors with correlation 0.8"
 STUDIES = [
     *(
@@ -117,6 +139,28 @@ STUDIES = [
             ("clustered by judge", 0.35, "judge"),
             ("weak, in 25 clusters", 0.05, "town"),
         ]
+    ),
+    *(
+        Study(
+            f"IV, levels of {name}",
+            "A weak factor of ten levels, five of them tiny",
+            partial(small_levels, size=size),
+            None,
+            500,
+            500,
+        )
+        for name, size in [("one row", 1), ("three rows", 3)]
+    ),
+    *(
+        Study(
+            f"IV, {name} slopes for each state",
+            "A national series times each of 40 states, the clusters. Shocks are random walks",
+            partial(state_slopes, spread=spread),
+            None,
+            1200,
+            200,
+        )
+        for name, spread in [("weak", 1), ("strong", 10)]
     ),
     Study(
         "IV, real covariates",

@@ -111,7 +111,7 @@ def require_identified(
         )
     if evidence.loose.any():
         notes.warn(f"Only {unpinned}, for which no estimate is given. {advice}")
-        notes.explained |= set(compress(names, evidence.loose))
+        notes.unbounded |= set(compress(names, evidence.loose))
     else:
         notes.warn(f"Only {found}, and the estimates rest on those rows. {advice}")
 

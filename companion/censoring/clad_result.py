@@ -10,9 +10,9 @@ from companion.arrays import Array
 from companion.censoring.limits import Limits
 from companion.errors import require_choice
 from companion.inputs.frame import Frame
-from companion.results.effects import View
 from companion.results.index_result import IndexResult
 from companion.results.predictions import Indices, identity
+from companion.results.view import View
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)

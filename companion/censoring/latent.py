@@ -21,11 +21,11 @@ from companion.inputs.sample import Sample
 from companion.numerics import normal
 from companion.numerics.likelihood import Terms
 from companion.numerics.linear import gram
-from companion.results.effects import View
 from companion.results.index_result import IndexResult
 from companion.results.labels import R, label, part_of, terms_of
 from companion.results.predictions import Indices, identity
 from companion.results.result import Result
+from companion.results.view import View
 
 EXACT = 1e-12  # residuals this small beside the outcome are rounding error
 FAR = 40  # a limit this many sigmas away is as good as none
@@ -123,9 +123,13 @@ def label_latent(
     designs: Sequence[Design],
     fit: Estimates,
     sample: Sample,
+    whole: Sample,
     **fields: Any,
 ) -> R:
-    """Label the coefficients of the mean and of log sigma, whose ``designs`` are given."""
+    """Label the coefficients of the mean and of log sigma, whose ``designs`` are given.
+
+    They were fitted to ``sample``. The ``whole`` also has any rows that are predicted perfectly.
+    """
     names, scale_names = (design.names for design in designs)
     k = len(names)
     terms = terms_of(designs[0]) | terms_of(designs[1], "log sigma: ")
@@ -143,7 +147,7 @@ def label_latent(
         equations = {"log sigma: ": scale}
 
     typical_sigma = np.exp(np.mean(designs[1].matrix(sample.frame) @ fit.theta[k:]))
-    indices = Indices(designs, fit, sample.frame, sample.weights, units=(typical_sigma, 1.0))
+    indices = Indices(designs, fit, whole.frame, whole.weights, units=(typical_sigma, 1.0))
     return part_of(
         joint,
         slice(k),
@@ -189,10 +193,8 @@ class LatentResult(IndexResult):
         kind = self._kind(kind)
         if kind == "latent":
             return self._indices.only(0).predict(identity, data, se)
-        bounds = (lambda _: (0, 1)) if kind == "probability" else self._limits.values
-        response = partial(mean, kind, self._limits)
-        extra = self._limits.side.variables
-        return self._indices.predict(response, data, se, bounds=bounds, extra=extra)
+        bounds = None if kind == "probability" else self._limits.values
+        return self._view(kind).predict(data, se, bounds, extra=self._limits.side.variables)
 
     def _view(self, kind: str | None) -> View:
         kind = self._kind(kind)

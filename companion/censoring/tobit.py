@@ -27,6 +27,8 @@ from companion.numerics.indices import index_values
 from companion.numerics.likelihood import IndexLikelihood, Terms
 from companion.numerics.linear import gram, side_by_side
 from companion.numerics.newton import Quadratic, newton
+from companion.results.certainty import Certainty
+from companion.results.view import View
 
 
 def derivatives(theta: Array, A: Matrix, side: Array, w: Array) -> Quadratic:
@@ -109,7 +111,7 @@ def tobit(
               \qquad e \mid X \sim N(0, \sigma^2)
 
     A regressor that predicts perfectly that some rows are censored gets no estimate, and those
-    rows are set aside and counted.
+    rows are set aside and counted. Predictions and averages put them at their limit.
 
     Parameters
     ----------
@@ -154,7 +156,12 @@ def tobit(
     scale_design, Z = build(spread, sample.frame, sparse=True)
 
     designs = (design, scale_design)
-    sample, y, side, fit, llf = _estimate(sample, y, side, X, Z, designs)
+    fitted, fit, llf = _estimate(sample, y, side, X, Z, designs)
+    certainty = Certainty.of(sample, fitted, X, side, fit.null)
+    uncensored_mean = float(np.average(y, weights=sample.unit_weights * (side == 0)))
+    if certainty is not None:
+        y = y[certainty.fitted]
+        side = side[certainty.fitted]
 
     counts = {"Left-censored": int(np.sum(side < 0)), "Right-censored": int(np.sum(side > 0))}
     return latent.label_latent(
@@ -162,20 +169,23 @@ def tobit(
         f"Tobit for {name}",
         designs,
         fit,
-        sample,
-        llf=llf * sample.mean_weight,
+        fitted,
+        whole=sample,
+        llf=llf * fitted.mean_weight,
         details={what: count for what, count in counts.items() if count},
         _limits=limits,
         _default_kind="censored",
         _outcome=y,
-        _cluster=sample.cluster,
+        _cluster=fitted.cluster,
+        _certainty=certainty,
+        _uncensored_mean=uncensored_mean,
     )
 
 
 def _estimate(
     sample: Sample, y: Array, side: Array, X: Matrix, Z: Matrix, designs: tuple[Design, Design]
-) -> tuple[Sample, Array, Array, Estimates, float]:
-    """The rows used with their y and side; the coefficients of X and Z; and the likelihood.
+) -> tuple[Sample, Estimates, float]:
+    """The rows used, the coefficients of X and Z, and the likelihood.
 
     Z holds the regressors of log sigma, and is only a constant unless ``scale`` was given. Both
     are replaced by orthogonal columns Q, and ``unscaled`` returns to their own coefficients.
@@ -208,7 +218,7 @@ def _estimate(
     fit = likelihood_estimates(sample, change, hessian, likelihood, spreads=[1])
     origin = np.append(beta, np.zeros(scale_basis.rank))
     fit = replace(fit, theta=origin + change).unscaled(mean_basis, scale_basis)
-    return sample, y, side, fit, llf
+    return sample, fit, llf
 
 
 def _require_spread_is_seen(Z: Matrix, design: Design, side: Array) -> None:
@@ -226,6 +236,7 @@ class TobitResult(latent.LatentResult):
 
     _outcome: Array
     _cluster: Codes | None
+    _uncensored_mean: float
 
     def specification_tests(self) -> pd.DataFrame:
         """Conditional-moment tests of normality and homoskedasticity (Chapter 2).
@@ -236,7 +247,7 @@ class TobitResult(latent.LatentResult):
         Each tests the whole model: either fault can set off the other's test. Sampling weights
         are allowed for, and with clusters the correlation among their rows is estimated.
         """
-        fit = self._indices
+        fit = self._indices if self._certainty is None else self._certainty.without(self._indices)
         X, Z = (design.matrix(fit.frame) for design in fit.designs)
         mu, log_sigma = index_values([X, Z], fit.theta)
         sigma = np.exp(log_sigma)
@@ -247,3 +258,9 @@ class TobitResult(latent.LatentResult):
         variance_weight = w if self.cov_type == "classical" else w**2
         rows = Rows(w, variance_weight, self._cluster)
         return conditional_moment_tests(residuals, X, Z, sigma, rows)
+
+    def _view(self, kind: str | None) -> View:
+        # A row that is certain to be censored has no latent or truncated mean.
+        if_uncensored = {"censored": (self._uncensored_mean,) * 2, "probability": (1.0, 1.0)}
+        otherwise = if_uncensored.get(self._kind(kind))
+        return replace(super()._view(kind), certainty=self._certainty, otherwise=otherwise)

@@ -110,6 +110,7 @@ def truncated(
         (design, scale_design),
         fit.unscaled(basis),
         sample,
+        whole=sample,
         llf=llf * sample.mean_weight,
         _limits=limits,
         _default_kind="truncated",

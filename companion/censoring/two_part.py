@@ -13,7 +13,6 @@ import pandas as pd
 from scipy.linalg import block_diag
 
 from companion.arrays import Array, Codes, Mask, pick
-from companion.censoring.certainty import Certainty
 from companion.errors import IdentificationError, require_choice
 from companion.inference.covariance import robust
 from companion.inference.estimates import Estimates
@@ -27,11 +26,12 @@ from companion.numerics.basis import orthogonalise, require_spare_rows
 from companion.numerics.likelihood import IndexLikelihood
 from companion.regression.poisson import exponential, fit_poisson, nonnegative, poisson_terms
 from companion.regression.probit import ProbitResult, fit_unseparated, probit_terms
-from companion.results.effects import View
+from companion.results.certainty import Certainty
 from companion.results.index_result import IndexResult
 from companion.results.labels import label, part_of, terms_of
 from companion.results.predictions import Indices
 from companion.results.result import Result
+from companion.results.view import View
 
 KINDS = ("overall", "positive", "probability")
 
@@ -90,21 +90,12 @@ def two_part(
 
     # Part one is whether Y is positive. It sets aside any rows that it predicts perfectly.
     first = fit_unseparated(sample, Y > 0, Z, probit_design)
-    is_certain = ~first.sample.used[sample.used]
-    uncertain = np.flatnonzero(~is_certain)
-    w = sample.unit_weights
-    positive = np.flatnonzero(Y > 0)
-    certainty = None
-    if is_certain.any():
-        typical = float(np.average(Y[positive], weights=w[positive]))
-        rows = (Z[is_certain], Y[is_certain], w[is_certain])
-        certainty = Certainty.of(*rows, first.basis.null, typical)
-        sample.notes.append(
-            "Only the probit sets them aside: the overall mean gives them a probability of 0 or 1, "
-            "with a binomial margin of error."
-        )
+    certainty = Certainty.of(sample, first.sample, Z, np.where(Y > 0, 1, -1), first.basis.null)
+    uncertain = np.flatnonzero(first.sample.used[sample.used])
 
     # Part two is how large Y is when it is positive.
+    w = sample.unit_weights
+    positive = np.flatnonzero(Y > 0)
     basis = orthogonalise(X[positive])
     require_spare_rows(len(positive), basis.rank)
     beta, hessian = fit_poisson(Y[positive], basis.Q, w[positive])
@@ -119,7 +110,7 @@ def two_part(
 
     # Label.
     fit = fit.unscaled(first.basis, basis)
-    return _label(name, (probit_design, design), fit, sample, first.sample, Y > 0, certainty)
+    return _label(name, (probit_design, design), fit, sample, first.sample, Y, certainty)
 
 
 def _equation(part: IndexLikelihood, theta: Array, rows: Codes) -> Equation:
@@ -134,7 +125,7 @@ class TwoPartResult(IndexResult):
 
     participation: ProbitResult
     _can_be_positive: Mask  # false in the fitted rows that are certain to be zero
-    _certainty: Certainty | None
+    _positive_mean: float
 
     def predict(
         self, data: pd.DataFrame | None = None, *, kind: str = "overall", se: bool = False
@@ -151,10 +142,7 @@ class TwoPartResult(IndexResult):
         """
         if require_choice("kind", kind, KINDS) == "probability":
             return self.participation.predict(data, se=se)
-        view = self._view(kind)
-        return view.indices.predict(
-            view.response, data, se, bounds=lambda _: view.bounds, by_slopes=True
-        )
+        return self._view(kind).predict(data, se)
 
     def _view(self, kind: str | None) -> View:
         kind = require_choice("kind", kind or "overall", KINDS)
@@ -162,11 +150,15 @@ class TwoPartResult(IndexResult):
             return self.participation._view(kind)
         if kind == "positive":
             return self._positive_view()
-        view = View(self, self._indices, overall_mean, "the overall mean", (0, np.inf))
-        if self._certainty is None:
-            return view
-        indices = self._certainty.added_to(self._indices)
-        return view._replace(indices=indices, response=self._certainty.overall_mean)
+        return View(
+            self,
+            self._indices,
+            overall_mean,
+            "the overall mean",
+            bounds=(0, np.inf),
+            certainty=self._certainty,
+            otherwise=(self._positive_mean, 0),
+        )
 
     def _positive_view(self) -> View:
         indices = self._indices.only(1)
@@ -186,15 +178,16 @@ def _label(
     fit: Estimates,
     sample: Sample,
     probit_sample: Sample,
-    is_positive: Mask,
+    Y: Array,
     certainty: Certainty | None,
 ) -> TwoPartResult:
-    """The probit's own predictions and effects are for the rows of ``probit_sample``."""
+    """Label both parts. The probit was fitted to the rows of ``probit_sample``."""
+    is_positive = Y > 0
     probit_names, names = (design.names for design in designs)
     p = len(probit_names)
     title = f"Two-part model for {name}"
     prefixed = [f"participation: {z}" for z in probit_names]
-    sample.notes.explained |= {f"participation: {z}" for z in sample.notes.explained}
+    sample.notes.unbounded |= {f"participation: {z}" for z in sample.notes.unbounded}
     terms = terms_of(designs[0], "participation: ") | terms_of(designs[1])
     joint = label(Result, title, [*prefixed, *names], fit, sample, _terms=terms)
     indices = Indices(designs, fit, sample.frame, sample.weights, units=(1.0, 1.0))
@@ -205,7 +198,8 @@ def _label(
         f"Probit for {name} > 0",
         probit_names,
         nobs=probit_sample.n,
-        _indices=replace(indices.only(0), frame=probit_sample.frame, weights=probit_sample.weights),
+        _indices=indices.only(0),
+        _certainty=certainty,
     )
     return part_of(
         joint,
@@ -219,4 +213,5 @@ def _label(
         _indices=indices,
         _can_be_positive=is_positive | probit_sample.used[sample.used],
         _certainty=certainty,
+        _positive_mean=float(np.average(Y, weights=sample.unit_weights * is_positive)),
     )

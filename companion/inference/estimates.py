@@ -78,6 +78,14 @@ class Estimates:
         null = block_diag(*(basis.null for basis in bases), np.zeros((further, 0)))
         return replace(self.transformed(T), null=null if null.size else None)
 
+    def leaving_free(self, free: Mask) -> "Estimates":
+        """The same estimates, if the data turn out not to determine those that are ``free``."""
+        if not free.any():
+            return self
+        directions = np.eye(len(free))[:, free]
+        null = directions if self.null is None else np.hstack([self.null, directions])
+        return replace(self, null=null)
+
     def unidentified(self, C: Matrix) -> Mask:
         """Whether the data fail to determine c'theta."""
         if self.null is None:

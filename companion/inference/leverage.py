@@ -66,16 +66,21 @@ class Leverage:
         return replace(self, **by_row)
 
     def unseen(self, C: Matrix) -> Mask:
-        """For each row c of C, whether c'theta rests on directions that one unit has to itself.
+        """For each row c of C, whether c'theta rests on directions that one unit has to itself."""
+        return self.unseen_shares(C) > MOST_UNSEEN
+
+    def unseen_shares(self, C: Matrix) -> Array:
+        """The share of each c'theta's variance that lies in such directions.
 
         The fit passes through a row or cluster that has its own dummy. Its residual is zero,
         so no robust method sees the very noise that the dummy's coefficient is made of.
         """
         if not np.any(self.h == 1):
-            return np.zeros(C.shape[0], dtype=bool)
+            return np.zeros(C.shape[0])
         alone = self.rows[np.flatnonzero(self.h == 1)]
         unseen = quadratic_forms(C, gram(alone, None, alone), through=self.loadings.T)
-        return unseen > MOST_UNSEEN * self._variances(C)
+        variances = self._variances(C)
+        return np.divide(unseen, variances, out=np.zeros_like(unseen), where=variances > 0)
 
     def satterthwaite(self, C: Matrix, exact: bool = True) -> Array:
         """The degrees of freedom of the jackknife variance of c'theta, for each row c of C.
@@ -86,8 +91,9 @@ class Leverage:
         """
         df = np.full(C.shape[0], self.units - 1.0)
         if len(self.h):
+            variances = self._variances(C)
             for block in row_blocks(len(df), 1 + BLOCK_CELLS // max(self.rows.shape)):
-                df[block] = self._satterthwaite(C[block], exact)
+                df[block] = self._satterthwaite(C[block], variances[block], exact)
         return df
 
     def hotelling(self, C: Array) -> float:
@@ -133,12 +139,12 @@ class Leverage:
         z = self.rows @ (C @ self.loadings.T).T
         return z, z * inflation(self.h)[:, None]
 
-    def _satterthwaite(self, C: Matrix, exact: bool) -> Array:
+    def _satterthwaite(self, C: Matrix, variances: Array, exact: bool) -> Array:
         """The trace of Gamma, squared, over the sum of its squared entries."""
         z, a = self._influence(C)
         Gamma_gg = cluster_sums(a * z, self._group)
         # The units whose rows are not kept are many, and are taken to share the rest equally.
-        rest = np.maximum(self._variances(C) - np.sum(z * z, axis=0), 0)
+        rest = np.maximum(variances - np.sum(z * z, axis=0), 0)
         trace = Gamma_gg.sum(axis=0) + rest
 
         on_diagonal = np.sum(Gamma_gg**2, axis=0) + rest**2 / self.units

@@ -57,7 +57,7 @@ def set_aside(sample: Sample, X: Matrix, names: Sequence[str], separated: Mask) 
         f"Separation: {listing(blamed or names)} can predict {separated.sum():,} rows perfectly, "
         "and no finite estimate exists for them. Those rows are set aside."
     )
-    sample.notes.explained |= set(blamed)
+    sample.notes.unbounded |= set(blamed)
     return sample.subset(~separated)
 
 

@@ -15,15 +15,15 @@ from companion.arrays import Array, Mask, Matrix, cluster_sums
 from companion.errors import IdentificationError, InputError, listing
 from companion.inference.estimates import Estimates
 from companion.inference.hypotheses import Test, chi2, wald
-from companion.inputs.design import build
 from companion.inputs.formula import Side, parse, parse_side
 from companion.inputs.sample import Sample, column_names, prepare
 from companion.numerics.basis import RANK_TOLERANCE, Basis, orthogonalise
 from companion.numerics.fixed_effects import FixedEffects
 from companion.numerics.linear import dense, gram, scale_rows, side_by_side
 from companion.regression.iv_result import IVResult, label_iv
+from companion.regression.many_instruments import stable_reduced_form
+from companion.regression.margins import build_around
 from companion.regression.ols import least_squares, least_squares_errors, uncounted_effects
-from companion.regression.reduced_form import reduced_form
 
 
 def two_stage_least_squares(
@@ -102,20 +102,19 @@ def iv(
 
     # One design for both, so that factors and their interactions are coded as in ols.
     name, given_Y = sample.outcome(outcome)
-    design, X = build(_joined(endogenous, included), sample.frame, sparse=not absorbed)
+    w = sample.unit_weights
+    effects = FixedEffects(sample.absorbed_codes, w) if absorbed else None
+    design, X, margins = build_around(effects, _joined(endogenous, included), sample.frame)
     is_endogenous = _columns_from(design.term_columns, endogenous, len(design.names))
-    instrument_design, ZW = build(_joined(excluded, included), sample.frame, sparse=not absorbed)
+    instrument_design, ZW, _ = build_around(effects, _joined(excluded, included), sample.frame)
     is_excluded = _columns_from(instrument_design.term_columns, excluded, ZW.shape[1])
     Y = given_Y
     D = dense(X[:, is_endogenous])
     W = X[:, ~is_endogenous]
-    Z = dense(ZW[:, is_excluded])
+    Z = given_Z = dense(ZW[:, is_excluded])
 
     # Take out any fixed effects, and partial the controls out of the instruments.
-    w = sample.unit_weights
-    effects = None
-    if absorbed:
-        effects = FixedEffects(sample.absorbed_codes, w)
+    if effects is not None:
         Y, D, W, Z = map(effects.residuals, [Y, D, W, Z])
     W_basis = orthogonalise(W)
     Z = _beyond_controls(Z, W_basis, w)
@@ -127,7 +126,7 @@ def iv(
     second = orthogonalise(side_by_side([W_basis.Q, D_hat]))
     _require_relevance(names, second)
     fit = _second_stage(sample, beta, e, second, effects).unscaled(W_basis)
-    form = reduced_form(sample, np.column_stack([Y, D]), W_basis.Q, Z, effects)
+    form = stable_reduced_form(sample, np.column_stack([Y, D]), W_basis.Q, Z, effects, given_Z)
     overidentification = _overidentification(sample, e, D_hat, Z, effects)
 
     # Label. The fit has the controls first, so its coefficients go back to the design's order.
@@ -143,6 +142,7 @@ def iv(
         overidentification,
         given_Y,
         e,
+        margins,
     )
 
 

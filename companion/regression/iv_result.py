@@ -110,6 +110,7 @@ def label_iv(
     overidentification: Test | None,
     Y: Array,
     e: Array,
+    margins: Sequence[object],
 ) -> IVResult:
     """Judge the instruments' strength, and label the fit."""
     F = min(form.conditional_f(j) for j in range(len(endogenous)))
@@ -139,6 +140,7 @@ def label_iv(
         Y,
         e,
         details,
+        margins,
         first_stage_f=F,
         overidentification_test=overidentification,
         _effects=effects,

@@ -5,18 +5,32 @@ year would add up to it, and leave all of them undetermined. With ``treated`` am
 base year is left out, as the user expects.
 """
 
+from collections.abc import Sequence
 from itertools import combinations
 
 import numpy as np
 from formulaic.parser.types import Factor, Term
 
-from companion.inputs.design import build
-from companion.inputs.formula import Side, is_column
+from companion.arrays import Matrix
+from companion.inputs.design import Design, build
+from companion.inputs.formula import Side, is_column, plain
 from companion.inputs.frame import Frame, Labels
 from companion.numerics.fixed_effects import FixedEffects
+from companion.results.predictions import Indices
 
 
-def absorbed_margins(side: Side, frame: Frame, effects: FixedEffects) -> list[Term]:
+def build_around(
+    effects: FixedEffects | None, side: Side, frame: Frame
+) -> tuple[Design, Matrix, list[Term]]:
+    """The side's design and matrix, with any absorbed margins added, and those margins."""
+    margins = [] if effects is None else _absorbed_margins(side, frame, effects)
+    if margins:  # each must come before the interactions that it belongs to
+        side = Side.of(sorted([*side.terms, *margins], key=lambda term: term.degree))
+    design, X = build(side, frame, sparse=effects is None)
+    return design, X, margins
+
+
+def _absorbed_margins(side: Side, frame: Frame, effects: FixedEffects) -> list[Term]:
     """The parts of interactions that the formula leaves out, and the effects explain entirely."""
     margins = dict.fromkeys(
         Term(parts)
@@ -29,11 +43,14 @@ def absorbed_margins(side: Side, frame: Frame, effects: FixedEffects) -> list[Te
     return [margin for margin in missing if _is_absorbed(margin, frame, effects)]
 
 
-def with_margins(side: Side, margins: list[Term]) -> Side:
-    """The side with these terms added, before the interactions that they belong to."""
-    if not margins:
-        return side
-    return Side.of(sorted([*side.terms, *margins], key=lambda term: term.degree))
+def absorbed_variables(indices: Indices, absorbed: Sequence[str]) -> list[str]:
+    """The variables whose own effect is among the fixed effects, even if no term shows it."""
+    if not absorbed:
+        return []
+    frame = indices.frame
+    effects = FixedEffects([Labels.of(frame[name]).codes for name in absorbed], np.ones(frame.n))
+    alone = {name: plain(name).terms[-1] for name in indices.designs[0].variables}
+    return [name for name, term in alone.items() if _is_absorbed(term, frame, effects)]
 
 
 def _numbers(term: Term, frame: Frame) -> set[Factor]:

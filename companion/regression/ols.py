@@ -13,18 +13,18 @@ from companion.inference.absorbed import absorbed_equation, is_nested
 from companion.inference.covariance import sandwich
 from companion.inference.estimates import Estimates
 from companion.inference.jackknife import Equation, jackknife
-from companion.inputs.design import Design, build
+from companion.inputs.design import Design
 from companion.inputs.formula import parse
 from companion.inputs.sample import Sample, column_names, prepare
 from companion.numerics.basis import orthogonalise, require_spare_rows
 from companion.numerics.fixed_effects import FixedEffects
 from companion.numerics.linear import dense, gram
 from companion.regression.absorbed_predictions import predict_with_effects
-from companion.regression.margins import absorbed_margins, with_margins
-from companion.results.effects import View
+from companion.regression.margins import absorbed_variables, build_around
 from companion.results.index_result import IndexResult
 from companion.results.labels import R, label, terms_of
 from companion.results.predictions import Indices, identity
+from companion.results.view import View
 
 EXACT = 1e-10  # residuals this small beside the outcome are rounding error
 
@@ -159,8 +159,7 @@ def ols(
     name, Y = sample.outcome(outcome)
     w = sample.unit_weights
     effects = FixedEffects(sample.absorbed_codes, w) if absorbed else None
-    margins = [] if effects is None else absorbed_margins(regressors, sample.frame, effects)
-    design, X = build(with_margins(regressors, margins), sample.frame, sparse=not absorbed)
+    design, X, margins = build_around(effects, regressors, sample.frame)
 
     # A huge mean would cost digits, so it is taken out of Y and then added to the intercept.
     level = np.average(Y, weights=w) if design.has_intercept or absorbed else 0.0
@@ -247,7 +246,8 @@ class OLSResult(IndexResult):
 
     def _effects_view(self, kind: str | None) -> View:
         require_choice("kind", kind or "mean", ["mean"])
-        return View(self, self._indices, identity, "the mean")
+        absorbed = absorbed_variables(self._indices, self._absorbed)
+        return View(self, self._indices, identity, "the mean", absorbed=absorbed)
 
     def _require_errors_of_predictions(self) -> None:
         if self._absorbed:

@@ -19,10 +19,11 @@ from companion.numerics.basis import Basis, orthogonalise, require_spare_rows
 from companion.numerics.likelihood import IndexLikelihood, Terms
 from companion.numerics.linear import gram
 from companion.numerics.newton import newton
-from companion.results.effects import View
+from companion.results.certainty import Certainty
 from companion.results.index_result import IndexResult
 from companion.results.labels import label, terms_of
-from companion.results.predictions import Indices, identity
+from companion.results.predictions import Indices
+from companion.results.view import View
 
 
 def poisson_terms(Y: Array, index: Array) -> Terms:
@@ -53,8 +54,9 @@ def poisson(
 
     Only that mean has to be right. The outcome need not be a count, may be zero, and can change
     its units without changing a slope. A regressor that marks out rows which are all zero gets
-    no estimate, and those rows are set aside and counted. For counts over different exposures,
-    model the rate and weight by the exposure: ``"I(y / t) ~ x"`` with ``weights="t"``.
+    no estimate, and those rows are set aside and counted. Predictions and averages give them a
+    mean of zero. For counts over different exposures, model the rate and weight by the exposure:
+    ``"I(y / t) ~ x"`` with ``weights="t"``.
 
     Parameters
     ----------
@@ -76,23 +78,25 @@ def poisson(
     name, Y = nonnegative(sample, outcome)
     design, X = build(regressors, sample.frame, sparse=True)
 
-    sample, Y, basis, beta, hessian = _fit_unseparated(sample, Y, X, design)
-    likelihood = IndexLikelihood(poisson_terms, [Y], [basis.Q], sample.unit_weights)
-    fit = likelihood_estimates(sample, beta, hessian, likelihood).unscaled(basis)
+    fitted, Y, basis, beta, hessian = _fit_unseparated(sample, Y, X, design)
+    likelihood = IndexLikelihood(poisson_terms, [Y], [basis.Q], fitted.unit_weights)
+    fit = likelihood_estimates(fitted, beta, hessian, likelihood).unscaled(basis)
 
     llf = None  # a quasi-likelihood's value means nothing
     if sample.cov == "classical":
         by_row = poisson_terms(Y, basis.Q @ beta).value - special.gammaln(Y + 1)
-        llf = float(sample.unit_weights @ by_row) * sample.mean_weight
+        llf = float(fitted.unit_weights @ by_row) * fitted.mean_weight
     return label(
         PoissonResult,
         f"Poisson regression for {name}",
         design.names,
         fit,
-        sample,
+        fitted,
         llf=llf,
         _terms=terms_of(design),
         _indices=Indices([design], fit, sample.frame, sample.weights),
+        _certainty=Certainty.of(sample, fitted, X, np.full(sample.n, -1), basis.null),
+        _positive_mean=float(np.average(Y, weights=fitted.unit_weights * (Y > 0))),
     )
 
 
@@ -100,19 +104,26 @@ def poisson(
 class PoissonResult(IndexResult):
     """A Poisson fit. ``params`` are effects on the log of the mean."""
 
+    _positive_mean: float
+
     def predict(self, data: pd.DataFrame | None = None, *, se: bool = False) -> Any:
         """exp(X'beta) for the fitted rows or ``data``. ``se=True`` adds errors and 95% intervals.
 
         An interval is that of the index passed through exp, so it stays above zero.
         """
-        if not se:
-            return self._indices.predict(exponential, data)
-        index = self._indices.predict(identity, data, se)
-        return np.exp(index).assign(se=index["se"] * np.exp(index["prediction"]))
+        return self._predict_through_link(data, se)
 
     def _view(self, kind: str | None) -> View:
         require_choice("kind", kind or "mean", ["mean"])
-        return View(self, self._indices, exponential, "the mean", bounds=(0, np.inf))
+        return View(
+            self,
+            self._indices,
+            exponential,
+            "the mean",
+            bounds=(0, np.inf),
+            certainty=self._certainty,
+            otherwise=(self._positive_mean, 0),
+        )
 
 
 def exponential(frame: Frame, index: Array) -> tuple[Array, list[Array]]:

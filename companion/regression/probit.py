@@ -26,10 +26,11 @@ from companion.numerics.basis import Basis, orthogonalise, require_spare_rows
 from companion.numerics.likelihood import IndexLikelihood, Terms
 from companion.numerics.linear import gram
 from companion.numerics.newton import newton
-from companion.results.effects import View
+from companion.results.certainty import Certainty
 from companion.results.index_result import IndexResult
 from companion.results.labels import label, terms_of
-from companion.results.predictions import Indices, identity
+from companion.results.predictions import Indices
+from companion.results.view import View
 
 LEAST_UNEXPLAINED = 0.1  # of the latent variance: it keeps the starting values moderate
 MOST_BLAMED = 10  # regressors tried one by one as the cause of complete separation
@@ -74,7 +75,7 @@ def probit(
 
     The outcome is 0 or 1, a Boolean, or a condition such as ``I(hours > 0)``. A regressor that
     predicts some rows perfectly gets no estimate, and those rows are set aside and counted.
-    Options are as in :func:`tobit`.
+    Predictions and averages give them a probability of 0 or 1. Options are as in :func:`tobit`.
 
     Examples
     --------
@@ -88,18 +89,19 @@ def probit(
     name, S = indicator(sample, outcome)
     design, Z = build(regressors, sample.frame, sparse=True)
 
-    sample, S, basis, gamma, llf, hessian = fit_unseparated(sample, S, Z, design)
-    likelihood = IndexLikelihood(probit_terms, [S], [basis.Q], sample.unit_weights)
-    fit = likelihood_estimates(sample, gamma, hessian, likelihood).unscaled(basis)
+    fitted, S_fitted, basis, gamma, llf, hessian = fit_unseparated(sample, S, Z, design)
+    likelihood = IndexLikelihood(probit_terms, [S_fitted], [basis.Q], fitted.unit_weights)
+    fit = likelihood_estimates(fitted, gamma, hessian, likelihood).unscaled(basis)
     return label(
         ProbitResult,
         f"Probit for {name}",
         design.names,
         fit,
-        sample,
-        llf=llf * sample.mean_weight,
+        fitted,
+        llf=llf * fitted.mean_weight,
         _terms=terms_of(design),
         _indices=Indices([design], fit, sample.frame, sample.weights),
+        _certainty=Certainty.of(sample, fitted, Z, np.where(S, 1, -1), basis.null),
     )
 
 
@@ -112,14 +114,19 @@ class ProbitResult(IndexResult):
 
         An interval is that of the index passed through Phi, so it stays between 0 and 1.
         """
-        if not se:
-            return self._indices.predict(probability, data)
-        index = self._indices.predict(identity, data, se)
-        return normal.cdf(index).assign(se=index["se"] * normal.density(index["prediction"]))
+        return self._predict_through_link(data, se)
 
     def _view(self, kind: str | None) -> View:
         require_choice("kind", kind or "probability", ["probability"])
-        return View(self, self._indices, probability, "the probability", bounds=(0, 1))
+        return View(
+            self,
+            self._indices,
+            probability,
+            "the probability",
+            bounds=(0, 1),
+            certainty=self._certainty,
+            otherwise=(1, 0),
+        )
 
 
 def probability(frame: Frame, index: Array) -> tuple[Array, list[Array]]:

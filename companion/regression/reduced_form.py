@@ -7,6 +7,7 @@ from scipy import linalg, optimize
 
 from companion.arrays import Array, Matrix
 from companion.inference.anderson_rubin import ConfidenceSet, boundaries, invert
+from companion.inference.estimates import Estimates
 from companion.inference.hypotheses import Reference, Test, reference_for, wald
 from companion.inputs.sample import Sample
 from companion.numerics.fixed_effects import FixedEffects
@@ -30,12 +31,18 @@ class ReducedForm:
     V: Array  # of Pi's columns, stacked
     ZZ: Array  # the instruments' cross-products
     residual_covariance: Array  # of Y and the D
-    reference: Reference  # of a test of the L - m + 1 restrictions that one effect implies
+    reference: Reference  # of the Anderson-Rubin statistic
+
+    @property
+    def restrictions(self) -> int:
+        """Those that a value of one effect implies. Each further effect uses up one of the L."""
+        L, outcomes = self.Pi.shape
+        return int(L - (outcomes - 2))
 
     @property
     def is_overidentified(self) -> bool:
         """Whether there are more instruments than endogenous regressors."""
-        return self.reference.q > 1
+        return self.restrictions > 1
 
     def wald(self, a: Array) -> float:
         """The Wald statistic for the instruments, in the regression of the combination a.
@@ -59,7 +66,7 @@ class ReducedForm:
         # The combination a is this regressor, less its 2SLS regression on the others.
         a = np.eye(len(explained))[1 + j]
         a[others] = -np.linalg.solve(explained[np.ix_(others, others)], explained[others, 1 + j])
-        return self.wald(a) / self.reference.q
+        return self.wald(a) / self.restrictions
 
     def test(self, j: int, theta: float) -> Test:
         """The Anderson-Rubin test that the j-th effect is ``theta``."""
@@ -107,41 +114,20 @@ class ReducedForm:
 
 def reduced_form(
     sample: Sample, outcomes: Array, W: Matrix, Z: Array, effects: FixedEffects | None
-) -> ReducedForm:
-    """Regress Y and each D on the controls and instruments, and keep the instruments' slopes."""
+) -> tuple[ReducedForm, Estimates]:
+    """Regress Y and each D on the controls and instruments, and keep the instruments' slopes.
+
+    Those of the first D are also returned as estimates, which know how reliable V is.
+    """
     w = sample.unit_weights
     L = Z.shape[1]
-    q = L - (outcomes.shape[1] - 2)  # each further effect uses up one of a test's restrictions
     exogenous = side_by_side([W, Z])
     slopes, E, bread = least_squares(outcomes, exogenous, w)
     every = least_squares_errors(sample, exogenous, bread, list(slopes.T), list(E.T), effects)
 
     # Each regression has a row of positions in ``every``, and the L instruments come last in it.
     positions = np.arange(len(every.theta)).reshape(outcomes.shape[1], -1)[:, -L:]
-    on_Z = every.select(positions.ravel())
+    V = every.select(positions.ravel()).V
     first_stage = every.select(positions[1])
-    if q > 1 and sample.cluster is not None and first_stage.unseen(np.eye(L)).any():
-        sample.notes.append(
-            "Some instruments mark out single clusters, as judges' dummies do, so their strength "
-            "and the Anderson-Rubin test are measured without clustering."
-        )
-        return reduced_form(replace(sample, cluster=None), outcomes, W, Z, effects)
-
-    Pi = slopes[-L:]
-    reference = replace(reference_for(first_stage), q=q)
-    form = ReducedForm(Pi, on_Z.V, gram(Z, w, Z), gram(E, w, E), reference)
-    if L > 1 and min(reference.df, sample.units - L) < L:  # too little is left to invert V
-        sample.notes.append(
-            f"Too few rows or clusters inform the covariance of {L} instruments' slopes, so it is "
-            "pooled over them. F is then Montiel Olea and Pflueger's effective F."
-        )
-        return replace(form, V=_pooled(form), reference=Reference(q, first_stage.df))
-    return form
-
-
-def _pooled(form: ReducedForm) -> Array:
-    """V with the classical shape, Omega times the inverse of Z'Z, and the size that was found."""
-    L, m = form.Pi.shape
-    blocks = form.V.reshape(m, L, m, L)
-    Omega = np.einsum("aibj,ij->ab", blocks, form.ZZ) / L  # the trace of each block times Z'Z
-    return np.kron(Omega, np.linalg.inv(form.ZZ))
+    form = ReducedForm(slopes[-L:], V, gram(Z, w, Z), gram(E, w, E), reference_for(first_stage))
+    return replace(form, reference=replace(form.reference, q=form.restrictions)), first_stage

@@ -24,25 +24,16 @@ from companion.results.averages import Average, Terms
 from companion.results.interpolation import interpolated
 from companion.results.labels import derive, part_of
 from companion.results.plots import coefficient_plot, grid_plot
-from companion.results.predictions import Indices, Response
+from companion.results.predictions import Indices
 from companion.results.result import Result
 from companion.results.scenarios import At, By, Scenario, scenarios
 from companion.results.slopes import column_slopes
 from companion.results.table_rows import matching
+from companion.results.view import View
 
 # A factor in an interaction has its terms built again for each level. This is about a minute.
 MAX_REBUILT_CELLS = 10**10
 COLUMN_OVERHEAD = 10_000  # rows that take as long to fill as formulaic takes to start a column
-
-
-class View(NamedTuple):
-    """One kind of prediction of a model."""
-
-    fit: Result  # whose size and notes the averages report
-    indices: Indices
-    response: Response
-    subject: str  # such as "the probability"
-    bounds: tuple[float, float] = (-np.inf, np.inf)  # of any prediction
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -99,10 +90,12 @@ class _Row(NamedTuple):
     label: str
     settings: dict[str, Any]
     vector: Array
+    is_absorbed: bool = False
 
 
 def marginal_effects(view: View, at: At, by: By, data: Any) -> Averages:
     """In each scenario, a row for each number and for each level of a factor but its base."""
+    view = view.for_averages(at_means=at == "means")
     indices = view.indices
     variables = dict.fromkeys(name for design in indices.designs for name in design.variables)
     levels = {name: its for design in indices.designs for name, its in design.levels.items()}
@@ -110,16 +103,18 @@ def marginal_effects(view: View, at: At, by: By, data: Any) -> Averages:
 
     notes = Notes(view.fit.notes)
     by_effect: dict[str, list[_Row]] = {}
+    by_factor: dict[str, list[str]] = {name: [] for name in levels}  # the labels of its rows
     for scenario in scenarios(indices, at, by, data, notes):
         average = Average(indices, view.response, scenario, at_means=at == "means")
         for name in variables:
             if name in levels:
                 effects = _factor_effects(average, name, levels[name], bases[name], notes)
+                by_factor[name] += map(scenario.label, effects)
             else:
                 effects = _number_effect(average, name, scenario, notes)
             for effect, vector in effects.items():
                 settings = {"effect": effect, **scenario.settings} if scenario.settings else {}
-                row = _Row(scenario.label(effect), settings, vector)
+                row = _Row(scenario.label(effect), settings, vector, name in view.absorbed)
                 by_effect.setdefault(effect, []).append(row)
         if sum(map(len, by_effect.values())) > MAX_COEFFICIENTS:
             raise InputError(
@@ -134,11 +129,13 @@ def marginal_effects(view: View, at: At, by: By, data: Any) -> Averages:
         if name not in from_first:
             notes.append(f"Effects of {name!r} are changes from {base!r}.")
     rows = [row for its_rows in by_effect.values() for row in its_rows]
-    return _labelled(view, _title(f"marginal effects on {view.subject}", at), at, rows, notes)
+    title = _title(f"marginal effects on {view.subject}", at)
+    return _labelled(view, title, at, rows, notes, _terms=by_factor)
 
 
 def average_prediction(view: View, at: At, by: By, data: Any) -> Averages:
     """The mean prediction in each scenario."""
+    view = view.for_averages(at_means=at == "means")
     notes = Notes(view.fit.notes)
     rows = []
     for scenario in scenarios(view.indices, at, by, data, notes):
@@ -151,9 +148,10 @@ def average_prediction(view: View, at: At, by: By, data: Any) -> Averages:
 def _labelled(
     view: View, title: str, at: At, rows: list[_Row], notes: Notes, **fields: Any
 ) -> Averages:
-    names, settings, vectors = zip(*rows, strict=True)
+    names, settings, vectors, is_absorbed = zip(*rows, strict=True)
     table = np.array(vectors)
     estimates = view.indices.estimates.transformed(J=table[:, 1:], values=table[:, 0])
+    estimates = estimates.leaving_free(np.array(is_absorbed))
     result = derive(view.fit, title, names, estimates, notes)
     grid = tuple(name for name in settings[0] if isinstance(at, Mapping) and name in at)
     coefficients = [name for design in view.indices.designs for name in design.names]

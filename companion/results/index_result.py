@@ -3,17 +3,22 @@
 from dataclasses import dataclass
 from typing import Any
 
-from companion.results.effects import Averages, View, average_prediction, marginal_effects
-from companion.results.predictions import Indices
+import pandas as pd
+
+from companion.results.certainty import Certainty
+from companion.results.effects import Averages, average_prediction, marginal_effects
+from companion.results.predictions import Indices, identity
 from companion.results.result import Result
 from companion.results.scenarios import At, By
+from companion.results.view import View
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class IndexResult(Result):
     """A model says in ``_view`` what it predicts, and gets both methods from that."""
 
-    _indices: Indices
+    _indices: Indices  # in all the rows, with any that are predicted perfectly
+    _certainty: Certainty | None = None
 
     def marginal_effects(
         self, *, kind: str | None = None, at: At = "average", by: By = None, data: Any = None
@@ -21,7 +26,8 @@ class IndexResult(Result):
         """Each variable's effect on a prediction, through every term that it enters (Chapter 2).
 
         Numbers get derivatives. Factors and Booleans get changes from their base level.
-        Standard errors use the delta method, with the regressors held fixed.
+        Standard errors use the delta method, with the regressors held fixed. The result's
+        ``wald_test`` takes a factor's name, for all of its effects.
 
         Parameters
         ----------
@@ -65,6 +71,19 @@ class IndexResult(Result):
         {'kidslt6=0': 0.62, 'kidslt6=1': 0.39}
         """
         return average_prediction(self._view(kind), at, by, data)
+
+    def _predict_through_link(self, data: pd.DataFrame | None, se: bool) -> Any:
+        """Predictions of a rising function of one index, which also carries its interval."""
+        view = self._view(None)
+        if not se:
+            return view.predict(data, se)
+        index = self._indices.predict(identity, data, se)
+        values, (slopes,) = view.response(self._indices.frame, index.to_numpy())
+        table = pd.DataFrame(values, index.index, index.columns)
+        table["se"] = index["se"].to_numpy() * slopes[:, 0]  # the slope at the prediction itself
+        if view.certainty is None:
+            return table
+        return table.where(table.notna(), view.predict(data, se).to_numpy())
 
     def _view(self, kind: str | None) -> View:
         raise NotImplementedError

@@ -39,6 +39,7 @@ def part_of(
     joint: Result, at: slice, kind: type[R], title: str, names: Sequence[str], **fields: Any
 ) -> R:
     """One equation of a model whose parameters have all been labelled together, as ``joint``."""
+    own = dict(zip(joint.names[at], names, strict=True))
     facts: dict[str, Any] = {
         "nobs": joint.nobs,
         "cov_type": joint.cov_type,
@@ -46,7 +47,8 @@ def part_of(
         "notes": joint.notes,
         "_fit": joint._inputs.select(at),
         "_joint": joint,
-        "_terms": _own_terms(joint, joint.names[at][0].removesuffix(names[0]), names),
+        "_terms": _own_terms(joint, joint.names[at][0].removesuffix(names[0]), own),
+        "_unbounded": frozenset(own[name] for name in joint._unbounded & own.keys()),
     }
     return kind(
         title, tuple(names), joint.estimates[at], joint.covariance[at, at], **facts | fields
@@ -62,9 +64,8 @@ def terms_of(design: Design, prefix: str = "") -> dict[str, list[str]]:
     }
 
 
-def _own_terms(joint: Result, prefix: str, names: Sequence[str]) -> dict[str, list[str]]:
+def _own_terms(joint: Result, prefix: str, own: dict[str, str]) -> dict[str, list[str]]:
     """The terms of one equation, without the prefix that they have in ``joint``."""
-    own = {prefix + name: name for name in names}
     return {
         term.removeprefix(prefix): [own[name] for name in its]
         for term, its in joint._terms.items()
@@ -82,7 +83,8 @@ def _marked(
 ) -> R:
     each = unit_rows(len(names))
     unidentified = fit.unidentified(each)
-    unexplained = [name for name in compress(names, unidentified) if name not in notes.explained]
+    explained = notes.explained | notes.unbounded
+    unexplained = [name for name in compress(names, unidentified) if name not in explained]
     if unexplained:
         notes.warn(
             f"{NO_ESTIMATE} {listing(unexplained)}: in the rows "
@@ -98,5 +100,10 @@ def _marked(
     blank = unidentified | unseen
     theta = np.where(unidentified, np.nan, fit.theta)
     V = np.where(blank | blank[:, None], np.nan, fit.V)
-    facts: dict[str, Any] = {"df_resid": fit.df, "notes": tuple(notes), "_fit": fit}
+    facts: dict[str, Any] = {
+        "df_resid": fit.df,
+        "notes": tuple(notes),
+        "_fit": fit,
+        "_unbounded": notes.unbounded,
+    }
     return kind(title, tuple(names), theta, V, **facts | fields)

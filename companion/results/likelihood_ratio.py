@@ -37,7 +37,9 @@ def lr_test(restricted: Result, full: Result) -> Test:
     small, large = (getattr(fit, "_indices") for fit in (restricted, full))  # noqa: B009
     if restricted.title != full.title:
         raise InputError(f"The fits are of different models: {restricted.title}; {full.title}.")
-    _require_same_rows(restricted, full, small, large)
+    if getattr(restricted, "_limits", None) != getattr(full, "_limits", None):
+        raise InputError("The fits have different limits, so their likelihoods cannot be compared.")
+    _require_same_rows(small, large)
 
     df = _parameters(full) - _parameters(restricted)
     gain = full.llf - restricted.llf
@@ -49,20 +51,20 @@ def lr_test(restricted: Result, full: Result) -> Test:
     return chi2(max(2 * gain, 0), df)
 
 
-def _require_same_rows(restricted: Result, full: Result, small: Indices, large: Indices) -> None:
-    same = restricted.nobs == full.nobs and small.frame.index.equals(large.frame.index)
+def _require_same_rows(small: Indices, large: Indices) -> None:
+    same = small.frame.index.equals(large.frame.index)
     if not same or not np.array_equal(small.weights, large.weights):  # type: ignore[arg-type]
         raise InputError(
-            f"The fits use different rows or weights ({restricted.nobs:,} and {full.nobs:,} rows). "
-            "Fit both to the rows that the full model uses, with the same weights."
+            f"The fits use different rows or weights ({small.frame.n:,} and {large.frame.n:,} "
+            "rows). Fit both to the rows that the full model uses, with the same weights."
         )
 
 
 def _parameters(fit: Result) -> int:
-    """How many were free to vary."""
-    estimates = fit.joint._inputs
-    redundant = 0 if estimates.null is None else estimates.null.shape[1]
-    return int(np.count_nonzero(estimates.V.diagonal())) - redundant
+    """How many were free to vary, counting any that separation has made infinite."""
+    variances = fit.joint._inputs.covariance.diagonal()  # of the parameters as they were fitted
+    certainty = getattr(fit, "_certainty", None)
+    return int(np.count_nonzero(variances)) + (0 if certainty is None else certainty.count)
 
 
 def _is_nested(small: Indices, large: Indices) -> bool:

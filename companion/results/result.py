@@ -11,7 +11,7 @@ import pandas as pd
 from scipy import linalg, special
 
 from companion.arrays import Array
-from companion.errors import IdentificationError, InputError
+from companion.errors import IdentificationError, InputError, listing
 from companion.inference.estimates import Estimates
 from companion.inference.hypotheses import Test, critical_value, joint_test
 from companion.numerics.linear import unit_rows
@@ -59,6 +59,7 @@ class Result(Displayed):
     _joint: "Result | None" = None
     _terms: Mapping[str, Sequence[str]] = field(default_factory=dict)  # their coefficients' names
     _own_tests: Mapping[int, OwnTest] = field(default_factory=dict)  # by the rows' positions
+    _unbounded: frozenset[str] = frozenset()  # coefficients that could be infinite
 
     def __post_init__(self) -> None:
         self.estimates.flags.writeable = False
@@ -240,6 +241,13 @@ class Result(Displayed):
 
     def _all_zero(self, names: Sequence[str], term: str) -> tuple[Array, Array]:
         """That a term's coefficients are zero or, if some are n/a, all that can be told of them."""
+        if unbounded := [name for name in names if name in self._unbounded]:
+            raise IdentificationError(
+                f"No finite estimate exists for {listing(unbounded)}, so {term!r} has no Wald "
+                "statistic, and one without them would miss its largest effects. Test a factor "
+                "through its effects, as in fit.marginal_effects().wald_test('region'), or "
+                "compare two likelihoods with cp.lr_test."
+            )
         R = np.equal.outer(names, self.names).astype(float)
         null = self._inputs.null
         if null is not None and (R @ null).any():

@@ -54,7 +54,7 @@ def label_heckit(
     error_names = ["sigma", "rho"]
     terms = terms_of(selection_design, "selection: ") | terms_of(outcome.design)
     # The note on separation has already named some of the selection equation's coefficients.
-    sample.notes.explained = frozenset(f"selection: {name}" for name in sample.notes.explained)
+    sample.notes.unbounded = frozenset(f"selection: {name}" for name in sample.notes.unbounded)
 
     if fit.llf is None:
         title = f"Heckit for {outcome.name}, by two steps"

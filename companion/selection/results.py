@@ -15,11 +15,11 @@ from companion.inputs.sample import Sample
 from companion.numerics import normal
 from companion.numerics.basis import Basis
 from companion.regression.probit import ProbitResult
-from companion.results.effects import View
 from companion.results.index_result import IndexResult
 from companion.results.labels import derive
 from companion.results.predictions import Indices, identity
 from companion.results.result import Result
+from companion.results.view import View
 from companion.selection.data import SelectionData
 from companion.selection.likelihood import Likelihood
 from companion.selection.search import points_at

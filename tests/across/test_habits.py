@@ -52,12 +52,3 @@ def test_the_advice_on_crossed_effects_works(data):
     cells = data.assign(cell=data.groupby(["big", "year"]).ngroup())
     dummies = cp.ols("y ~ x + C(big) * C(year)", data)
     assert_allclose(cp.ols("y ~ x", cells, absorb="cell").params["x"], dummies.params["x"])
-
-
-def test_what_is_derived_from_a_weak_fit_does_not_claim_its_intervals(data):
-    fit = cp.iv("y ~ x", data, instruments="z")
-    claim = "intervals and p-values are Anderson-Rubin's"
-    assert claim in fit.notes[-1]
-    for derived in (fit.combination("2 * x"), fit.marginal_effects(), fit.average_prediction()):
-        assert claim not in derived.notes[-1]
-        assert "standard errors may mislead" in derived.notes[-1]

@@ -123,3 +123,16 @@ def test_a_factor_in_the_index_is_pointed_out():
     with pytest.raises(cp.InputError, match=r"pass data.reset_index\(\)"):
         cp.ols("y ~ x", data.set_index("unit"), absorb="unit")
     assert cp.ols("y ~ x", data.set_index("unit").reset_index(), absorb="unit").nobs == 5
+
+
+def test_a_variable_that_the_effects_hold_has_no_marginal_effect():
+    rng = np.random.default_rng(0)
+    person, year = np.indices((50, 6)).reshape(2, -1)
+    x, e = rng.normal(size=(2, 300))
+    exper = rng.integers(10, size=50)[person] + year
+    data = pd.DataFrame({"person": person, "year": year, "x": x, "exper": exper, "y": x + e})
+    fit = cp.ols("y ~ x + I(exper**2)", data, absorb=["person", "year"])
+    with pytest.warns(cp.InferenceWarning, match="No estimate is given for 'exper'"):
+        effects = fit.marginal_effects()
+    assert effects.tidy().loc["exper"].isna().all()
+    assert_allclose(effects.tidy().loc["x"], fit.tidy().loc["x"])

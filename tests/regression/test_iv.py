@@ -207,3 +207,34 @@ def test_effects_and_combinations_keep_the_weak_instrument_interval(options, abs
     combined = fit.combination("3 - 2 * d")
     assert_allclose(combined.conf_int(), [[3 - 2 * high, 3 - 2 * low]])
     assert combined.pvalues.item() == pytest.approx(fit.wald_test("2 * d = 3").pvalue)
+
+
+@weak
+@pytest.mark.parametrize(("size", "cov"), [(1, "robust"), (1, "jackknife"), (2, "jackknife")])
+def test_a_tiny_level_does_not_make_a_useless_factor_strong(size, cov):
+    level = np.append(np.zeros(size), 1 + np.arange(400 - size) % 5)
+    frames = [draw(0, seed=seed).assign(level=level) for seed in range(20)]
+    fits = [cp.iv("y1 ~ d", data, instruments="C(level)", cov=cov) for data in frames]
+    assert max(fit.first_stage_f for fit in fits) < 10
+
+
+@weak
+def test_a_series_with_a_slope_for_each_cluster_counts_each_cluster_once():
+    data = draw().assign(state=np.arange(400) % 20)
+    unclustered = cp.iv("y1 ~ d", data, instruments="z1:C(state)")
+    clustered = cp.iv("y1 ~ d", data, instruments="z1:C(state)", cluster="state")
+    assert clustered.first_stage_f == pytest.approx(unclustered.first_stage_f / 20)
+
+
+@weak
+def test_an_instrumented_event_study_leaves_out_its_base_year():
+    rng = np.random.default_rng(0)
+    unit, year = np.indices((200, 3)).reshape(2, -1)
+    z, v = rng.normal(size=(2, 200, 1)).repeat(3, axis=2).reshape(2, -1)
+    data = pd.DataFrame({"unit": unit, "year": year, "z": z, "d": z + v})
+    data["y"] = year * (z + v) + v + rng.normal(size=600)
+    panel = {"absorb": ["unit", "year"], "cluster": "unit"}
+    fit = cp.iv("y ~ d:C(year)", data, instruments="z:C(year)", **panel)
+    by_hand = data.assign(**{f"{x}{t}": data[x] * (year == t) for x in "dz" for t in (1, 2)})
+    expected = cp.iv("y ~ d1 + d2", by_hand, instruments="z1 + z2", **panel)
+    assert_allclose(fit.tidy(), expected.tidy(), rtol=1e-5)

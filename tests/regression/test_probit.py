@@ -63,10 +63,9 @@ def test_a_school_where_nobody_passes_is_set_aside(school):
     assert fit.nobs == 1900
     assert np.isnan(fit.params["C(school)[T.7]"])
     assert_allclose(fit.tidy().loc["x"], rest.tidy().loc["x"], rtol=1e-6, atol=1e-12)
-    assert fit.predict(data).isna().equals(data["school"] == school)
-    with pytest.warns(cp.InferenceWarning, match="No estimate"):
-        effect = fit.marginal_effects().tidy().loc["x"]
-    assert_allclose(effect, rest.marginal_effects().tidy().loc["x"], rtol=1e-5, atol=1e-12)
+    assert_allclose(fit.predict(), rest.predict().reindex(data.index, fill_value=0), atol=1e-7)
+    effect = fit.marginal_effects().tidy().loc["x", ["estimate", "se"]]
+    assert_allclose(effect, 0.95 * rest.marginal_effects().tidy().loc["x", effect.index], rtol=1e-5)
 
 
 def test_a_steep_slope_is_not_separation():

@@ -50,11 +50,11 @@ def test_terms_of_a_second_equation(mroz):
 
 
 def test_a_term_with_unidentified_levels_is_tested_on_the_rest(mroz):
-    data = mroz.assign(kind=np.select([mroz["kidslt6"] == 3, mroz["age"] > 40], ["a", "b"], "c"))
-    with pytest.warns(cp.InferenceWarning, match="Separation"):
-        fit = cp.probit("inlf ~ educ + kind", data)
-    rest = cp.probit("inlf ~ educ + kind", data[data["kind"] != "a"])
-    assert_allclose(fit.wald_test("kind")[:3], rest.wald_test("kind")[:3], rtol=1e-6)
+    kind = np.select([mroz["city"] == 1, mroz["age"] > 40], ["a", "b"], "c")
+    with pytest.warns(cp.InferenceWarning, match="No estimate"):
+        fit = cp.probit("inlf ~ educ + city + kind", mroz.assign(kind=kind))
+    rest = cp.probit("inlf ~ educ + city + b", mroz.assign(b=kind == "b"))
+    assert_allclose(fit.wald_test("kind")[:3], rest.wald_test("b")[:3], rtol=1e-6)
 
 
 def test_the_likelihood_ratio_is_statsmodels(mroz):

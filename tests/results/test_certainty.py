@@ -1,0 +1,101 @@
+"""Rows that are predicted perfectly, in predictions, averages and tests."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.formula.api as smf
+from numpy.testing import assert_allclose
+from scipy import stats
+
+import companion as cp
+
+pytestmark = pytest.mark.filterwarnings("ignore:Separation")
+
+
+def groups(zero=2):
+    """Four groups of 60, one of which is always at zero."""
+    x, u = np.random.default_rng(0).normal(size=(2, 240))
+    g = np.arange(240) % 4
+    y = np.maximum(x + u, 0) * (g != zero)
+    return pd.DataFrame({"x": x, "g": g, "y": y, "yes": 1 * (y > 0), "w": 1 + (x > 0)})
+
+
+@pytest.mark.parametrize("zero", [0, 2])
+@pytest.mark.parametrize("weights", [None, "w"])
+@pytest.mark.parametrize("formula", ["y ~ x + C(g)", "y ~ x * C(g)"])
+@pytest.mark.filterwarnings("ignore:No estimate is given for 'g")  # no row shows that x in group g
+def test_poisson_averages_are_over_all_rows(zero, weights, formula):
+    """Its first-order conditions make the mean prediction the mean outcome, in every group."""
+    data = groups(zero)
+    fit = cp.poisson(formula, data, weights=weights)
+    w = data["w"] if weights else np.ones(240)
+    assert fit.average_prediction().nobs == 240
+    assert_allclose(fit.average_prediction().params, np.average(data["y"], weights=w))
+    step = fit.predict(data.eval("x = x + 1e-6")) - fit.predict(data.eval("x = x - 1e-6"))
+    kept = data["g"] != zero
+    slope = np.average(step.where(kept, 0) / 2e-6, weights=w)
+    assert_allclose(fit.marginal_effects().params["x"], slope, rtol=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore::statsmodels.tools.sm_exceptions.ConvergenceWarning")
+def test_effects_and_the_likelihood_ratio_are_the_limits_of_statsmodels():
+    data = groups()
+    peer = smf.probit("yes ~ x + C(g)", data).fit(disp=0, maxiter=200)
+    fit = cp.probit("yes ~ x + C(g)", data)
+    effects = fit.marginal_effects().params
+    assert_allclose(effects["x"], peer.get_margeff().margeff[-1], rtol=1e-5)
+    assert_allclose(effects["g[T.2]"], -peer.predict(data.assign(g=0)).mean(), rtol=1e-5)
+    gain = peer.llf - smf.probit("yes ~ x", data).fit(disp=0).llf
+    assert_allclose(cp.lr_test(cp.probit("yes ~ x", data), fit)[:2], [2 * gain, 3], rtol=1e-6)
+
+
+@pytest.mark.parametrize("outcome", ["yes", "I(1 - yes)"])
+def test_a_certain_group_has_the_exact_binomial_interval(outcome):
+    fit = cp.probit(f"{outcome} ~ x + C(g)", groups())
+    exact = stats.binomtest(0 if outcome == "yes" else 60, 60).proportion_ci()
+    assert_allclose(fit.average_prediction(by="g").conf_int().loc["g=2"], exact)
+    assert_allclose(fit.predict(se=True).loc[2, ["lower", "upper"]], exact)
+
+
+@pytest.mark.parametrize(("sign", "limits"), [(1, {"left": 5}), (-1, {"left": None, "right": 5})])
+def test_tobit_puts_a_certain_row_at_its_limit(sign, limits):
+    data = groups().eval("y = 5 + @sign * y")
+    fit = cp.tobit("y ~ x + C(g)", data, **limits)
+    rest = cp.tobit("y ~ x + C(g)", data.query("g != 2"), **limits)
+    assert_allclose(fit.predict(), rest.predict().reindex(data.index, fill_value=5))
+    for kind, share in [("censored", 0.75), ("probability", 0.75), ("truncated", 1)]:
+        own, expected = (f.average_prediction(kind=kind, at={"x": [0, 1]}) for f in (fit, rest))
+        assert_allclose(np.diff(own.params), share * np.diff(expected.params))
+    assert_allclose(fit.specification_tests(), rest.specification_tests())
+
+
+@pytest.mark.parametrize("estimator", [cp.probit, cp.poisson, cp.tobit])
+@pytest.mark.parametrize("zero", [0, 2])
+def test_a_factor_is_never_tested_without_its_separated_level(estimator, zero):
+    fit = estimator(f"{'yes' if estimator is cp.probit else 'y'} ~ x + C(g)", groups(zero))
+    with pytest.raises(cp.IdentificationError, match="marginal_effects"):
+        fit.wald_test("C(g)")
+    test = fit.marginal_effects().wald_test("g")
+    assert test.df == 3
+    assert test.pvalue < 1e-6
+
+
+def test_effects_at_the_means_are_those_of_the_other_rows():
+    data = groups()
+    with pytest.warns(cp.InferenceWarning, match="No estimate"):
+        effects = cp.probit("yes ~ x + C(g)", data).marginal_effects(at="means")
+    rest = cp.probit("yes ~ x + C(g)", data.query("g != 2")).marginal_effects(at="means")
+    assert_allclose(effects.params["x"], rest.params["x"])
+
+
+def test_likelihoods_are_compared_only_at_the_same_limits(mroz):
+    with pytest.warns(cp.InferenceWarning):
+        capped = cp.tobit("hours ~ educ + age", mroz, right=2000)
+    with pytest.raises(cp.InputError, match="different limits"):
+        cp.lr_test(cp.tobit("hours ~ educ", mroz), capped)
+
+
+@pytest.mark.filterwarnings("ignore:No estimate")
+def test_a_redundant_column_costs_the_likelihood_ratio_no_degree_of_freedom(mroz):
+    full = cp.probit("inlf ~ educ + age + I(2 * age)", mroz)
+    assert cp.lr_test(cp.probit("inlf ~ educ", mroz), full).df == 1
