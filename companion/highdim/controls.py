@@ -19,6 +19,10 @@ COPY = 1 - 1e-12  # two columns with a correlation above this differ only by rou
 DETERMINED = 1e-9  # a share of a variance that is zero but for rounding
 RIDGE = 1e-12  # added to a correlation matrix, so that collinear controls can be solved for
 SPARE_ROWS = 50  # a trial regression has this many rows more than it has controls
+CLEARLY_LEFT = 100 * DETERMINED  # with a margin for what that ridge leaves unfitted
+# With fewer rows for each candidate, keeping them all would more than double the variance.
+ROWS_PER_TESTED = 2
+SIGNIFICANT = 0.05  # far laxer than the lasso's cut-off, since a needless control causes no bias
 
 
 @dataclass(frozen=True)
@@ -108,13 +112,15 @@ def require_outside(controls: Side, *sides: Side) -> None:
             )
 
 
-def require_variation(names: Sequence[str], left: Array) -> None:
+def require_variation(
+    names: Sequence[str], left: Array, advice: str = "Remove the controls that are made from it."
+) -> None:
     """Refuse variables of which the controls leave no share of the variance unexplained."""
     determined = left < DETERMINED
     if determined.any():
         raise IdentificationError(
             f"No residual variation in {listing(np.array(names)[determined])}: it is constant, "
-            "or the controls determine it. Remove the controls that are made from it."
+            f"or the controls determine it. {advice}"
         )
 
 
@@ -144,7 +150,7 @@ def unexplained(X: Array, T: Array, spent: int = 0) -> Array:
     few = np.linspace(0, n - 1, min(n, p + SPARE_ROWS), dtype=int)
     ridge = RIDGE * n * spreads**2
     left = _sum_of_squared_residuals(X[few], T[few], ridge) / n
-    if left.min() > 100 * DETERMINED:  # with a margin for what the ridge leaves unfitted
+    if left.min() > CLEARLY_LEFT:
         return left
     return _sum_of_squared_residuals(X, T, ridge) / n
 

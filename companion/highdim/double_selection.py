@@ -23,9 +23,8 @@ from companion.highdim.controls import (
     unexplained,
 )
 from companion.highdim.lasso import MARGIN, plug_in_lasso
-from companion.highdim.omitted import missed_controls
+from companion.highdim.omitted import overlooked
 from companion.highdim.overfitting import Overfitting, outnumber_clusters
-from companion.highdim.pairs import missed_pairs
 from companion.highdim.whole import (
     Kept,
     always_kept,
@@ -38,14 +37,12 @@ from companion.inference.absorbed import is_nested
 from companion.inference.estimates import Estimates
 from companion.inputs.formula import parse, parse_side
 from companion.inputs.sample import Sample, column_names, prepare
-from companion.numerics.basis import MAX_COEFFICIENTS, RANK_TOLERANCE
+from companion.numerics.basis import RANK_TOLERANCE
 from companion.regression.ols import regress
 from companion.results.labels import label, terms_of
 from companion.results.result import Result
 
 METHODS = ("double-selection", "partialling-out")
-# With fewer rows for each candidate, keeping them all would more than double the variance.
-ROWS_PER_TESTED = 2
 
 
 def select_twice(
@@ -221,8 +218,13 @@ def _choose(sample: Sample, names: Sequence[str], T: Array, pool: Controls, kept
         by_target |= _select(sample, within.residuals(T), within.residuals(pool.X), pool, within)
         by_target |= _select_between(sample, T_left, X_left)
     picked = np.logical_or.reduce(by_target)
-    completed, entered = complete_terms(pool, T_left, X_left, picked, sample.n - kept.count)
-    missed = _missed(sample, T_left, X_left, picked | completed, pool, kept)
+
+    # Add what a lasso is apt to miss: the rest of a term, and controls that matter only together.
+    rows = sample.n - kept.count
+    completed, entered = complete_terms(pool, T_left, X_left, picked, rows)
+    missed = np.zeros_like(picked)
+    if sample.cov == "jackknife":
+        missed = overlooked(T_left, X_left, picked | completed, pool.X, rows, sample.cluster)
     completed = completed | missed
 
     # The same check again, since a selection can be fitted where all the candidates could not.
@@ -285,26 +287,6 @@ def _select_between(sample: Sample, T: Array, X: Array) -> Mask:
     if free.any() and sample.units >= FEWEST_ROWS:
         selections[:, free] = select_twice(T[:, 0], T[:, 1:], X[:, free])
     return selections
-
-
-def _missed(sample: Sample, T: Array, X: Array, selected: Mask, pool: Controls, kept: Kept) -> Mask:
-    """The columns that matter only together: all such if the rows allow, and otherwise pairs."""
-    missed = np.zeros_like(selected)
-    free = X.any(axis=0)
-    for group, units in Overfitting.of(pool.X, sample.cluster).groups[1:]:
-        if group.sum() * ROWS_PER_TESTED > units:  # these would fit the clusters' means
-            free = free & (selected | ~group)
-    if sample.cov != "jackknife" or not 0 < free.sum() <= MAX_COEFFICIENTS:
-        return missed
-
-    rows = sample.n - kept.count
-    room = rows // ROWS_PER_TESTED
-    columns = slice(None) if free.all() else free  # a slice makes no copy
-    if free.sum() <= room:
-        missed[columns] = missed_controls(T, X[:, columns], selected[columns], rows, sample.cluster)
-    else:
-        missed[columns] = missed_pairs(T, X[:, columns], selected[columns], room, sample.cluster)
-    return missed
 
 
 def _worth_splitting(sample: Sample, kept: Kept) -> bool:

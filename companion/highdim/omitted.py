@@ -9,12 +9,39 @@ import numpy as np
 from scipy import linalg, special
 
 from companion.arrays import Array, Codes, Mask, cluster_sums
-from companion.highdim.controls import DETERMINED
+from companion.highdim.controls import DETERMINED, ROWS_PER_TESTED, SIGNIFICANT
+from companion.highdim.overfitting import constant_within
+from companion.highdim.pairs import missed_pairs
 from companion.inference.jackknife import WHOLE
+from companion.numerics.basis import MAX_COEFFICIENTS
 
 JITTER = 1e-12  # lets Cholesky's method pass a redundant column
 REDUNDANT = 1e-8  # of a column's square: well above what that jitter leaves
-SIGNIFICANT = 0.05  # far laxer than the lasso's cut-off, since a needless control causes no bias
+
+
+def overlooked(
+    T: Array, X: Array, selected: Mask, original: Array, rows: int, cluster: Codes | None
+) -> Mask:
+    """The columns that matter only together: any such if the rows allow, and otherwise pairs.
+
+    X is what the kept controls leave of the ``original`` columns, with ``rows`` degrees of freedom.
+    """
+    tested = X.any(axis=0)
+    if cluster is not None:
+        constant, values = constant_within(original, cluster)
+        if constant.sum() * ROWS_PER_TESTED > len(values):  # these would fit the clusters' means
+            tested = tested & (selected | ~constant)
+
+    missed = np.zeros_like(selected)
+    if not 0 < tested.sum() <= MAX_COEFFICIENTS:
+        return missed
+    room = rows // ROWS_PER_TESTED
+    columns = slice(None) if tested.all() else tested  # a slice makes no copy
+    if tested.sum() <= room:
+        missed[columns] = missed_controls(T, X[:, columns], selected[columns], rows, cluster)
+    else:
+        missed[columns] = missed_pairs(T, X[:, columns], selected[columns], room, cluster)
+    return missed
 
 
 def missed_controls(
@@ -73,7 +100,7 @@ def _design_effect(Q: Array, e: Array, cluster: Codes | None) -> float:
     return float(robust / (Q.shape[1] * np.mean(e**2)))
 
 
-def _strongest(root: Array, gains: Array, noise: float) -> Array:
+def _strongest(root: Array, gains: Array, noise: float) -> Codes:
     """The positions of the columns to add, given the Cholesky root of their cross-products."""
     inverse = linalg.solve_triangular(root, np.eye(len(root)), lower=True)
     t = np.abs(gains @ inverse) / np.linalg.norm(inverse, axis=0)  # but for a common factor

@@ -28,8 +28,8 @@ class Overfitting:
         every_column = (np.ones(p, dtype=bool), max(n - absorbed, 1))
         if cluster is None:
             return cls((every_column,))
-        constant_within, values = _constant_within(X, cluster)
-        return cls((every_column, (constant_within, len(values))))
+        constant, values = constant_within(X, cluster)
+        return cls((every_column, (constant, len(values))))
 
     @property
     def fewest_rows(self) -> int:
@@ -64,12 +64,12 @@ def outnumber_clusters(X: Array, cluster: Codes | None) -> bool:
     """
     if cluster is None:
         return False
-    _, values = _constant_within(X, cluster)
+    _, values = constant_within(X, cluster)
     unusual_clusters = np.sum(values != np.median(values, axis=0), axis=0)
     return bool(np.sum(unusual_clusters > 1) >= len(values) - 1)
 
 
-def _constant_within(X: Array, cluster: Codes) -> tuple[Mask, Array]:
+def constant_within(X: Array, cluster: Codes) -> tuple[Mask, Array]:
     """The columns that are constant within clusters, and each cluster's values of them."""
     _, first_rows = np.unique(cluster, return_index=True)
     constant = np.all(X[first_rows[cluster]] == X, axis=0)

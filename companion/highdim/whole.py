@@ -15,12 +15,12 @@ from scipy import special
 from companion.arrays import Array, Codes, Mask
 from companion.highdim.controls import (
     FEWEST_ROWS,
+    SIGNIFICANT,
     Controls,
     has_three_levels,
     root_mean_square,
     standardised,
 )
-from companion.highdim.omitted import SIGNIFICANT
 from companion.inference.absorbed import is_nested
 from companion.inputs.design import split_factors
 from companion.inputs.formula import Side, is_code

@@ -20,7 +20,12 @@ LITTLE_LEFT = 0.01  # of a variance: a good learner's own error can be as large
 DISAGREEMENT = 2  # standard errors between two estimates, which come from the same rows
 DOMINANT_SHARE = 0.5  # of the residual variation, held by one row or cluster
 HEAVY_WEIGHT = 0.25  # of the squared weights: it leaves the interval about 16 df at most
-NEARLY_ALL = 0.9
+NEARLY_ALL = 0.9  # of that variation: the jackknife copes with a cluster that holds less
+# A line in the controls has been ruled out by now, so it is a curve or a product that fits.
+SET_BY_A_RULE = (
+    "Remove the controls that are made from it. Or, if they are known to enter linearly, as in "
+    "a difference in differences, use cp.ols."
+)
 
 
 def diagnose(splits: Sequence[Split], problem: Problem, overlap: Overlap | None) -> bool:
@@ -73,7 +78,7 @@ def diagnose_group(group: Group, split: Split, problem: Problem, overlap: Overla
 
 
 def _check_what_is_left(split: Split, problem: Problem, subject: str) -> None:
-    require_variation(problem.names, split.mse / problem.T.var(axis=0))
+    require_variation(problem.names, split.mse / problem.T.var(axis=0), SET_BY_A_RULE)
     within = problem.within(problem.T[:, -1])
     left = split.mse[-1] / within.var()
     if left < LITTLE_LEFT and problem.X.shape[1]:
@@ -95,7 +100,7 @@ def _require_inexact_fit(problem: Problem) -> None:
     effects = None if problem.effects is None else problem.effects.take(rows)
     for fitted in SeriesAndTrees(random_state=0).fit(X, D, None, effects).predict_each(X).values():
         errors = D - fitted[:, 0] if effects is None else effects.within(D - fitted[:, 0])
-        require_variation(problem.names[-1:], np.array([errors.var() / D.var()]))
+        require_variation(problem.names[-1:], np.array([errors.var() / D.var()]), SET_BY_A_RULE)
 
 
 def _check_leverage(split: Split, problem: Problem, subject: str) -> bool:

@@ -8,22 +8,23 @@ The chapter's algorithm is in three files.
 3. scores.py gives the standard error (``jackknife``) and combines the repeats (``median_rule``).
 """
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from companion.arrays import Array, Codes
+from companion.arrays import Array
 from companion.errors import Notes
 from companion.highdim.controls import require_outside
 from companion.highdim.dml import scores
+from companion.highdim.dml.arms import with_both_arms
 from companion.highdim.dml.averages import average_effect, local_average_effect
 from companion.highdim.dml.bias import bias_scale
 from companion.highdim.dml.calibration import finished_predictions
-from companion.highdim.dml.crossfit import CrossFit, Task, draw_folds, in_turn
+from companion.highdim.dml.crossfit import CrossFit, Task
 from companion.highdim.dml.diagnostics import diagnose
 from companion.highdim.dml.group_result import report_groups
 from companion.highdim.dml.groups import read_groups, with_groups
@@ -36,12 +37,13 @@ from companion.highdim.dml.options import (
     read_folds,
 )
 from companion.highdim.dml.overlap import Overlap
-from companion.highdim.dml.problem import ROLES, Problem, read_problem, with_both_arms
+from companion.highdim.dml.problem import ROLES, read_problem
+from companion.highdim.dml.repeats import Repeated
 from companion.highdim.dml.result import DMLResult, report
 from companion.highdim.dml.split import Solution, Split
 from companion.inputs.formula import parse, parse_side, plain
 from companion.inputs.sample import column_names, prepare
-from companion.numerics.parallel import SEED, each_warning_once, generator, run
+from companion.numerics.parallel import SEED
 
 
 class Partialled(NamedTuple):
@@ -138,10 +140,12 @@ def dml(
         on those whom an instrument of zeros and ones moves, Chapter 17).
     learner
         ``"stack"`` averages the series learner and trees, weighted by out-of-fold error.
+        If either predicts worse than a linear fit does, it is first mixed with that fit.
         ``"series"`` is least squares on the controls, and on those of their kinks, logs, waves,
         pairwise products and steps that help to predict any of the variables. If the controls are
         many for the rows, it selects among them too. ``"ols"``, ``"ridge"`` and ``"lasso"``
-        (post-lasso) use the controls as given. These five fit a propensity score by logit. Also
+        (post-lasso) use the controls as given. These five fit a propensity score by logit, and
+        the first two shrink it as far as the held-out rows ask. There are also
         ``"tree"``, ``"forest"``, ``"boosting"``, ``"best"`` (of them all, for each nuisance), a
         scikit-learn estimator, or a mapping from ``"outcome"``, ``"treatment"`` and
         ``"instrument"`` to any of these. Penalties and depths are chosen by out-of-fold error.
@@ -203,9 +207,9 @@ def dml(
     shorter = read_benchmarks(benchmarks, pool, instrument, by)
     learners = by_role(learner, ROLES[: len(sides)])
     sample = prepare(data, [*sides, pool], weights, cluster, cov, copy=False, absorb=absorbed)
-    if model != "partially-linear":
-        sample = with_both_arms(sample, sides, pool, on_treated=model == "att")
     by_arm = model != "partially-linear"
+    if by_arm:
+        sample = with_both_arms(sample, sides, pool, on_treated=model == "att")
     all_slopes = not by_arm and all(each in ("stack", "series") for each in learners.values())
     problem = read_problem(sample, sides, pool, all_slopes)
     groups = read_groups(by, data, sample, problem.order)
@@ -213,18 +217,18 @@ def dml(
     T = problem.T
 
     # Choose the estimator, which takes one division into folds and gives one estimate.
-    if model == "partially-linear":
-        overlap = None
-        estimator = partial(_partially_linear_split, T, learners, iv_type=score == "iv-type")
-    else:
+    if by_arm:
         role = "instrument" if instrument else "treatment"
         overlap = Overlap.of(T[:, -1], clip, model == "att", role, problem.weights)
         average = local_average_effect if instrument else average_effect
         estimator = partial(average, T, learners, overlap=overlap)
+    else:
+        overlap = None
+        estimator = partial(_partially_linear_split, T, learners, iv_type=score == "iv-type")
 
     # Estimate once for each repeat, and combine the repeats.
     plans = read_folds(folds, repeats, data, problem)
-    repeated = _Repeated(estimator, by_arm, seed, n_jobs, progress)
+    repeated = Repeated(estimator, by_arm, seed, n_jobs, progress)
     splits = repeated.run(problem, plans)
     median = scores.median_rule([split.score for split in splits])
 
@@ -292,48 +296,3 @@ def _iv_type(
     within = cross_fit.problem.within
     zero = np.zeros(len(Y))
     return partially_linear(within(Y - g.fitted), within(D), zero, zero, Z=first.z, w=w)
-
-
-@dataclass(frozen=True)
-class _Repeated:
-    """Runs an estimator on several divisions into folds, each with random numbers of its own."""
-
-    estimator: Callable[[CrossFit], Split]
-    by_arm: bool  # whether the treated rows must be spread evenly over the folds
-    seed: int
-    n_jobs: int | None
-    progress: bool | None
-
-    def run(self, problem: Problem, plans: list[int | Codes]) -> list[Split]:
-        """Each repeat's plan is a number of folds to draw, or else every row's fold."""
-        numbered = list(enumerate(plans))
-        in_parallel = partial(run, n_jobs=self.n_jobs, progress=self.progress)
-        with each_warning_once("the learners' fits"):
-            if len(plans) == 1:  # then it is the folds that can be shared out
-                return [self.once(problem, numbered[0], partial(in_parallel, label="folds"))]
-            return in_parallel(partial(self.once, problem), numbered, label="repeats")
-
-    def once(
-        self,
-        problem: Problem,
-        numbered_plan: tuple[int, int | Codes],
-        map_folds: Callable[..., list[Any]] = in_turn,
-    ) -> Split:
-        """Draw the folds, unless they are given, and estimate."""
-        number, folds = numbered_plan
-        rng = generator(self.seed, number)
-        learners_seed = int(rng.integers(2**31))
-        if not isinstance(folds, np.ndarray):
-            arms = problem.T[:, -1] if self.by_arm else np.zeros(len(problem.T))
-            folds = draw_folds(rng, folds, arms, problem.cluster)
-
-        cross_fit = CrossFit(problem, folds, learners_seed, map_folds)
-        split = self.estimator(cross_fit)
-
-        # For comparison, estimate with each member of a stack alone. Nothing is learned again.
-        alone = {}
-        for member in cross_fit.members:
-            alone[member] = self.estimator(cross_fit.alone(member)).without_rows()
-        if number > 0:  # the result shows only the first repeat's predictions
-            split = split.without_rows()
-        return replace(split, alone=alone)

@@ -17,7 +17,8 @@ from companion.highdim.dml.weighting import times_roots
 
 REDUNDANT = 1e-7  # a term is passed over if those chosen leave less than this share of its square
 TIED = 1e-7  # scores this close, in proportion, are equal but for rounding
-MOST_TERMS = 200  # chosen by selection, and never more than a quarter of the rows
+MOST_TERMS = 200  # chosen by selection
+ROWS_PER_TERM = 4  # with fewer, the residuals would say little about the noise
 BLOCK_CELLS = 200_000  # terms are computed a block at a time, so that temporary copies stay small
 MOST_CELLS = 1_000_000  # rows times candidates: with more, the candidates are screened first
 FEWEST_SCREENED = 40  # at a time, so that one control's kinks can compete with each other
@@ -123,7 +124,8 @@ class Selection:
         B = self.columns(terms)
         n = len(B)
         groups = self.training.groups
-        room = int(min(min(MOST_TERMS, n // 4) - self.selected, self.df / 2))
+        allowed = min(MOST_TERMS, n // ROWS_PER_TERM)
+        room = min(allowed - self.selected, int(self.df / 2))
 
         # What the chosen terms leave of each term's square, and of its products with R.
         QB = self.Q.T @ B
@@ -198,7 +200,7 @@ def moulton_score(q: Array, W: Array, groups: Codes) -> float:
     """
     sizes = np.bincount(groups)
     sums = np.array([np.bincount(groups, column) for column in W.T])
-    correlation = (sums @ sums.T - W.T @ W) / max(sizes @ (sizes - 1), 1)
+    correlation = (sums @ sums.T - W.T @ W) / max(int(sizes @ (sizes - 1)), 1)
     rho, axes = np.linalg.eigh(correlation)
     pairs = np.sum(np.bincount(groups, q) ** 2) - 1  # the sum of q_i q_j within the clusters
     inflation = 1 + np.maximum(rho, 0) * max(pairs, 0)

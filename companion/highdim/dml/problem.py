@@ -8,7 +8,7 @@ import pandas as pd
 from formulaic.parser.types import Term
 
 from companion.arrays import Array, Codes, Mask, canonical_order, pick, take_rows
-from companion.errors import IdentificationError, InputError, listing
+from companion.errors import InputError, listing
 from companion.highdim.controls import (
     FEWEST_ROWS,
     candidates,
@@ -33,7 +33,6 @@ COMMON_SHARE = 0.01
 COMMON_ROWS = 10
 ROWS_PER_SLOPE = 10  # with fewer, fitting every slope on all the rows would cost precision
 NO_SKEW = 1e-6  # a sum of standardised cubes smaller than this is rounding
-FEW_SET_ASIDE = 0.05  # a larger share of rows changes whose effect is estimated
 # XGBoost and LightGBM refuse these characters in the name of a feature.
 PLAIN_NAMES = str.maketrans({"[": "(", "]": ")", ":": "*", ",": ";", "<": " lt ", '"': "'"})
 
@@ -98,9 +97,9 @@ def read_problem(
     """
     if sample.n < FEWEST_ROWS:
         raise InputError(f"{sample.n} rows are too few. At least {FEWEST_ROWS} are needed.")
-    names, T = _targets(sample, sides)
+    names, T = read_targets(sample, sides)
     scaled = standardised(T)[0]
-    factors, rest = _factors(sample, controls)
+    factors, rest = read_factors(sample, controls)
     codes = [*factors.values(), *sample.absorbed_codes]
     if order is not None and not (codes or rest.variables):
         codes = [np.zeros(sample.n, dtype=np.intp)]  # a constant
@@ -143,38 +142,7 @@ def read_problem(
     )
 
 
-def with_both_arms(sample: Sample, sides: list[Side], controls: Side, on_treated: bool) -> Sample:
-    """The rows whose levels have treated and untreated rows, as an average effect needs."""
-    names, T = _targets(sample, sides)
-    for role, name, values in zip(ROLES[1:], names[1:], T.T[1:], strict=False):
-        others = values[~np.isin(values, (0, 1))]
-        if len(others):
-            raise InputError(
-                f"An average effect needs the {role} to be zeros and ones, but {name!r} has the "
-                f"value {others[0]:g}. Recode it, or use model='partially-linear'."
-            )
-    D = T[:, -1]  # with an instrument, the arms are the instrument's
-    factors, _ = _factors(sample, controls)
-    named = listing([str(term) for term in factors])
-    kept = _overlapping(D, list(factors.values()))
-    if kept.all():
-        return sample
-    if not kept.any():
-        raise IdentificationError(
-            f"No overlap: no level of {named} has both values of {names[-1]!r}. Remove "
-            "that factor from the controls, and cluster by it."
-        )
-    lacking = "treated or untreated rows" if len(names) == 2 else f"a value of {names[2]!r}"
-    averaged = D == 1 if on_treated else np.ones(sample.n, dtype=bool)
-    is_many = np.mean(~kept[averaged]) > FEW_SET_ASIDE
-    (sample.notes.warn if is_many else sample.notes.append)(
-        f"Set aside {np.sum(~kept):,} rows, {np.sum(T[~kept, 1]):,.0f} of them treated, whose "
-        f"level of {named} lacks {lacking}. The effect is that of the rest."
-    )
-    return sample.subset(kept)
-
-
-def _factors(sample: Sample, controls: Side) -> tuple[dict[Term, Codes], Side]:
+def read_factors(sample: Sample, controls: Side) -> tuple[dict[Term, Codes], Side]:
     """The codes of the controls that are factors of three levels or more, and the others."""
     codes_by_name, _ = split_factors(controls, sample.frame)
     factors = {}
@@ -193,20 +161,8 @@ def _factors(sample: Sample, controls: Side) -> tuple[dict[Term, Codes], Side]:
     return factors, Side.of(term for term in controls.terms if term not in factors)
 
 
-def _overlapping(D: Array, factors: list[Codes]) -> Mask:
-    """Setting aside one factor's level can leave another's with one arm, so this repeats."""
-    kept = np.ones(len(D), dtype=bool)
-    while True:
-        before = kept.sum()
-        for codes in factors:
-            treated = np.bincount(codes, kept * D)
-            untreated = np.bincount(codes, kept * (1 - D))
-            kept = kept & ((treated > 0) & (untreated > 0))[codes]
-        if kept.sum() == before:
-            return kept
-
-
-def _targets(sample: Sample, sides: list[Side]) -> tuple[list[str], Array]:
+def read_targets(sample: Sample, sides: list[Side]) -> tuple[list[str], Array]:
+    """The names and the columns of the outcome, the treatment and any instrument."""
     name, Y = sample.outcome(sides[0])
     names = [name]
     columns = [Y]
@@ -225,7 +181,7 @@ def _targets(sample: Sample, sides: list[Side]) -> tuple[list[str], Array]:
 def _with_confined(
     factors: list[Codes], Z: Array, cluster: Codes | None
 ) -> tuple[Effects | None, Mask]:
-    """The fixed effects, with columns that only one unit has, and which columns are not such."""
+    """The fixed effects, joined by the columns that vary in only one unit; and the rest."""
     own = confined(Z, cluster)
     if not factors and not own.any():
         return None, ~own

@@ -4,10 +4,12 @@ import numpy as np
 from scipy import special
 
 from companion.arrays import Codes
+from companion.highdim.controls import ROWS_PER_TESTED
 from companion.highdim.dml.forward import Selection, price
 from companion.highdim.dml.linear import Training
 from companion.highdim.dml.steps import index_step, steps
 from companion.highdim.dml.terms import (
+    CAP,
     Piece,
     Term,
     best_products,
@@ -22,14 +24,12 @@ from companion.highdim.dml.weighting import times_weights
 ROWS_PER_FORCED_CONTROL = 5  # with fewer rows than this for each, the controls are selected too
 JOINTLY_SIGNIFICANT = 0.01  # the level at which those left out then enter as a block
 LEADING = 16  # controls that are given kinks, waves and steps in one round
-IN_AN_INDEX = 8
+IN_AN_INDEX = 8  # controls, of the leading ones, along whose sum a step may lie
 MOST_PAIRED = 1000  # controls whose every product is scored, which costs as much as their X'X
-MOST_ROUNDS = 4
+MOST_ROUNDS = 4  # of screening and selecting
 ANOTHER_ROUND = 100  # spare terms alone seldom lower the whitened sum of squares by this much
 
-# Curves stop at a cap, in standard deviations, so that they do not explode at a far-out row.
-# The score divides by a probability, so there the cap is lower, and stops the kinks too.
-CAP = 4
+# The score divides by a probability, so there the cap on curves is lower, and stops kinks too.
 PROBABILITY_CAP = 2
 
 # How many useless terms of a family may enter by chance. They cost little when several targets
@@ -51,7 +51,7 @@ def select_lines(training: Training) -> Selection:
 
     few = empty.offer(_priced(every, p, training))
     rest = [term for term in every if term not in few.terms]
-    if not rest or 2 * p > n or p >= empty.df:
+    if not rest or p * ROWS_PER_TESTED > n or p >= empty.df:
         return few
     # Many small coefficients can matter together, though none would be selected.
     full = few.force(rest)

@@ -9,16 +9,16 @@ from scipy import special
 
 from companion.arrays import Array, Codes
 from companion.highdim.dml.forward import Selection, price
-from companion.highdim.dml.terms import Piece, Term, evaluate, is_binary, lines, logarithm
+from companion.highdim.dml.terms import CAP, Piece, Term, evaluate, is_binary, lines, logarithm
 
 MOST_STEPS = 5  # in one control
 FALSE_STEPS = 0.1  # how many steps may be expected to pass by chance
-CURVE_CAP = 4  # standard deviations, beyond which the cubic that competes with a step is flat
 LEAST_SIZE = 0.5  # a step that sets apart less than half a row is no step
 
 # An index step starts as a gentle slope. Relaxing the ridge on its weights lets it sharpen.
 FIRST_SHARPNESS = 3
 RIDGES = (1e-1, 1e-2, 1e-3, 1e-4)
+FALSE_STARTS = 0.001  # the chance that noise alone makes a gentle step worth sharpening
 LEAST_T_SQUARED = 4  # a weight with a t statistic under 2 is dropped, as it would blur the step
 MOST_ITERATIONS = 12
 MOST_HALVINGS = 5
@@ -35,7 +35,7 @@ def steps(selection: Selection, columns: Sequence[int]) -> dict[Term, float]:
     for column in columns:
         order = np.argsort(Z[:, column], kind="stable")
         x = Z[order, column]
-        capped = x.clip(-CURVE_CAP, CURVE_CAP)
+        capped = x.clip(-CAP, CAP)
         rivals = [np.ones(len(x)), x, capped * capped, capped * capped * capped]
         for _ in range(MOST_STEPS):
             score, cut = best_step(x, np.array(rivals), R[order].T)
@@ -93,7 +93,7 @@ def index_step(selection: Selection, columns: Codes) -> dict[Term, float]:
     # The step competes with its own controls' lines. Hundreds of others would only cost time.
     rivals = Selection.empty(selection.training).force(lines(columns))
     fit = _gauss_newton(rivals, F, R, _first_weights(selection, columns, F), RIDGES[0])
-    if fit.fall < price(R.shape[1] + len(columns), 1, FALSE_STEPS**3):
+    if fit.fall < price(R.shape[1] + len(columns), 1, FALSE_STARTS):
         return {}
     for ridge in RIDGES[1:-1]:
         fit = _gauss_newton(rivals, F, R, fit.w, ridge)

@@ -18,9 +18,11 @@ SHAPES: dict[str, Callable[[Array, float], Array]] = {
     "above": lambda x, knot: 1.0 * (x > knot),
     "below": lambda x, knot: 1.0 * (x <= knot),
 }
+CAP = 4  # standard deviations, where curves stop so that they do not explode at a far-out row
 MOST_KNOTS = 32  # in one control: more would cost time, and remove no bias that could be seen
 SYMMETRIC = 1e-9  # a standardised column whose two ends differ by less has no longer side
 SHORTLIST = 60  # products that go on from one screening to the exact selection
+SCORE_DECIMALS = 6  # scores that agree this far are equal but for rounding
 
 
 class Piece(NamedTuple):
@@ -110,5 +112,5 @@ def leading_controls(Z: Array, targets: Sequence[Array], count: int) -> Codes:
         for score, T in zip(scores, targets, strict=True):
             score += np.sum((T.T @ feature) ** 2, axis=0) / np.maximum(squares, 1)
     # Scores that are zero but for rounding must tie, or the units would break the tie.
-    ranks = np.argsort(-scores.round(6), kind="stable").argsort()
+    ranks = np.argsort(-scores.round(SCORE_DECIMALS), kind="stable").argsort()
     return np.sort(np.argsort(ranks.min(axis=0), kind="stable")[:count])

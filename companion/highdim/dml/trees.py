@@ -16,9 +16,8 @@ from sklearn.tree import DecisionTreeRegressor
 from companion.arrays import Array, Codes, pick
 from companion.highdim.dml.forward import Selection, price
 from companion.highdim.dml.linear import MILD_RIDGE, Regression, Training, regress
-from companion.highdim.dml.series import CAP
 from companion.highdim.dml.steps import FALSE_STEPS
-from companion.highdim.dml.terms import Piece, Term, best_products, evaluate, leading_controls
+from companion.highdim.dml.terms import CAP, Piece, Term, best_products, evaluate, leading_controls
 from companion.highdim.dml.weighting import times_roots, times_weights
 
 SPLIT_ON = 12  # controls, since a tree's cost is in proportion to their number

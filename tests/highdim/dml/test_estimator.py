@@ -193,3 +193,13 @@ def test_two_clusters_are_sent_to_double_selection(data):
         dml(data, cluster="region")
     fit = cp.double_selection("y ~ d", data, controls=CONTROLS, cluster="region")
     assert fit.bse["d"] > 0
+
+
+def test_a_difference_in_differences_is_sent_to_least_squares():
+    near, late, e = np.random.default_rng(0).normal(size=(3, 400))
+    data = pd.DataFrame({"near": 1.0 * (near > 0), "late": 1.0 * (late > 0)})
+    data["d"] = data["near"] * data["late"]
+    data["y"] = data["d"] + e
+    with pytest.raises(cp.IdentificationError, match=r"difference in differences, use cp\.ols"):
+        cp.dml("y ~ d", data, controls="near + late", repeats=1)
+    assert cp.ols("y ~ d + near + late", data).bse["d"] < 0.3
