@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from companion.arrays import Array, Mask, Matrix, cluster_sums
+from companion.arrays import Array, Mask, cluster_sums
 from companion.errors import InputError, require_choice
 from companion.inference.covariance import robust
 from companion.inference.estimates import Estimates
@@ -13,11 +13,12 @@ from companion.inputs.sample import Sample
 from companion.numerics import normal
 from companion.numerics.linear import gram, side_by_side
 from companion.regression.probit import ProbitFit, fit_unseparated
+from companion.results.certainty import Certainty
 from companion.selection.data import SelectionData
 from companion.selection.exclusion import excluded_effects, warn_if_weak, zero_test
-from companion.selection.labels import Fit, label_heckit
+from companion.selection.labels import Fit, Selection, label_heckit
 from companion.selection.likelihood import Likelihood
-from companion.selection.outcome import parse_both, read_outcome, read_selection
+from companion.selection.outcome import Outcome, parse_both, read_outcome, read_selection
 from companion.selection.results import HeckitResult
 from companion.selection.search import Peak, best_given_rho, find_peaks, points_at
 from companion.selection.two_step import (
@@ -47,7 +48,8 @@ def heckit(
 
     A regressor that predicts selection perfectly for some rows gets no estimate in that
     equation, and the rows are set aside and counted. Those that are selected still count in the
-    outcome equation, where they need no correction.
+    outcome equation, where they need no correction. Predictions and averages include them all,
+    except that a row which is never selected has no selected mean.
 
     Parameters
     ----------
@@ -81,16 +83,17 @@ def heckit(
     # Read the selection equation.
     method = _checked_method(method, rho)
     formulas = parse_both(outcome_formula, selection_formula, data, weights, cluster)
-    sample, selected_name, S = read_selection(data, formulas, weights, cluster, cov)
-    design, Z = build(formulas.selectors, sample.frame, sparse=True)
+    everyone, selected_name, S = read_selection(data, formulas, weights, cluster, cov)
+    design, Z = build(formulas.selectors, everyone.frame, sparse=True)
 
-    # Step one, which also settles the rows that the outcome equation can use.
-    first = fit_unseparated(sample, S, Z, design)
-    sample, S, Q, certain = _with_certain_rows(sample, S, first)
-    outcome = read_outcome(data, formulas, sample, selected_name, S)
-    arrays = SelectionData(
-        S, Q, sample.unit_weights, certain, outcome.seen, outcome.y, outcome.basis.Q
-    )
+    # Step one, which sets aside any rows that it predicts perfectly.
+    first = fit_unseparated(everyone, S, Z, design)
+    certainty = Certainty.of(everyone, first.sample, Z, np.where(S, 1, -1), first.basis.null)
+    selection = Selection(selected_name, everyone, design, first, certainty)
+
+    # Read the outcome equation.
+    outcome = read_outcome(data, formulas, everyone, selected_name, S)
+    sample, arrays = _model_rows(everyone, S, first, outcome)
 
     # Step two, or the likelihood. The two steps always show what a free rho rests on.
     excludes = not set(formulas.selectors.variables) <= set(formulas.regressors.variables)
@@ -102,7 +105,7 @@ def heckit(
     else:
         two_steps = _two_steps(arrays, first, sample, excludes)
         fit = _maximum_likelihood(arrays, first.gamma, sample, two_steps)
-    return label_heckit(fit, sample, selected_name, design, first, outcome, arrays)
+    return label_heckit(fit, sample, selection, outcome, arrays)
 
 
 def _two_steps(arrays: SelectionData, first: ProbitFit, sample: Sample, excludes: bool) -> Fit:
@@ -187,25 +190,26 @@ def _checked_method(method: str | None, rho: float | None) -> str:
     return method
 
 
-def _with_certain_rows(
-    sample: Sample, S: Mask, first: ProbitFit
-) -> tuple[Sample, Mask, Matrix, Mask]:
-    """The probit's rows, and the selected ones that it set aside, whose selection is certain.
-
-    Returns them with their S, the probit's columns (zero where certain) and which are certain.
-    """
-    in_probit = first.sample.used[sample.used]
+def _model_rows(
+    everyone: Sample, S: Mask, first: ProbitFit, outcome: Outcome
+) -> tuple[Sample, SelectionData]:
+    """The probit's rows, and the selected ones that it set aside, whose selection is certain."""
+    in_probit = first.sample.used[everyone.used]
     kept = in_probit | S
     certain = ~in_probit[kept]
-    if not certain.any():
-        return first.sample, first.S, first.basis.Q, certain
-    sample.notes.append(
-        f"The {certain.sum():,} selected rows among those set aside from the selection equation "
-        "stay in the outcome equation, with a Mills ratio of zero."
-    )
-    # Each of the probit's rows goes to its place among those kept, and the others stay zero.
-    Q = cluster_sums(first.basis.Q, np.flatnonzero(~certain), len(certain))
-    return sample.subset(kept), S[kept], Q, certain
+    sample = first.sample
+    Z = first.basis.Q
+    if certain.any():
+        sample = everyone.subset(kept)
+        sample.notes.append(
+            f"The {certain.sum():,} selected rows among those set aside from the selection "
+            "equation stay in the outcome equation, with a Mills ratio of zero."
+        )
+        # Each of the probit's rows goes to its place among those kept, and the others stay zero.
+        Z = cluster_sums(Z, np.flatnonzero(~certain), len(certain))
+    seen = np.flatnonzero(outcome.seen[kept])
+    w = sample.unit_weights
+    return sample, SelectionData(S[kept], Z, w, certain, seen, outcome.y, outcome.basis.Q)
 
 
 def _warn_if_impossible(rho: float, sample: Sample) -> None:

@@ -1,5 +1,6 @@
 """Give a selection model's estimates the names of both equations."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from companion.inputs.formula import plain
 from companion.inputs.frame import Frame
 from companion.inputs.sample import Sample
 from companion.regression.probit import ProbitFit, ProbitResult
+from companion.results.certainty import Certainty
 from companion.results.labels import label, part_of, terms_of
 from companion.results.predictions import Indices
 from companion.results.result import Result
@@ -23,6 +25,16 @@ from companion.selection.outcome import Outcome
 from companion.selection.results import ErrorParameters, HeckitResult
 
 CONSTANT, _ = build(plain(), Frame({}, pd.RangeIndex(1)))  # the design of sigma_21
+
+
+class Selection(NamedTuple):
+    """The selection equation, and its probit."""
+
+    name: str
+    everyone: Sample  # with the rows that the probit set aside
+    design: Design
+    first: ProbitFit
+    certainty: Certainty | None  # of those rows
 
 
 class Fit(NamedTuple):
@@ -38,15 +50,10 @@ class Fit(NamedTuple):
 
 
 def label_heckit(
-    fit: Fit,
-    sample: Sample,
-    selected_name: str,
-    selection_design: Design,
-    first: ProbitFit,
-    outcome: Outcome,
-    arrays: SelectionData,
+    fit: Fit, sample: Sample, selection: Selection, outcome: Outcome, arrays: SelectionData
 ) -> HeckitResult:
     """The estimates on the user's columns, with the names of both equations."""
+    selected_name, everyone, selection_design, first, certainty = selection
     estimates = fit.estimates.unscaled(first.basis, outcome.basis)
     p = len(selection_design.names)
     k = len(outcome.design.names)
@@ -73,7 +80,7 @@ def label_heckit(
         probit_llf = None
 
     gamma = estimates.select(slice(p))
-    selection = part_of(
+    probit = part_of(
         joint,
         slice(p),
         ProbitResult,
@@ -81,16 +88,19 @@ def label_heckit(
         selection_design.names,
         nobs=first.sample.n,
         llf=probit_llf,
-        _indices=Indices([selection_design], gamma, first.sample.frame, first.sample.weights),
+        _indices=Indices([selection_design], gamma, everyone.frame, everyone.weights),
+        _certainty=certainty,
     )
+    if certainty is not None:
+        certainty = replace(certainty, fitted=certainty.fitted[outcome.known])
     indices = Indices(
         [selection_design, outcome.design, CONSTANT],
         estimates.select(slice(p + k + 1)),
         outcome.frame,
-        pick(sample.weights, outcome.known),
+        pick(everyone.weights, outcome.known),
         units=(1.0, fit.sigma, fit.sigma),
     )
-    details: dict[str, object] = {"Selected": len(outcome.seen)}
+    details: dict[str, object] = {"Selected": len(outcome.y)}
     if fit.selection_test is not None:
         details["p-value for rho = 0"] = pvalue(fit.selection_test.pvalue)
     return part_of(
@@ -100,16 +110,16 @@ def label_heckit(
         title,
         names,
         llf=fit.llf,
-        equations={"selection: ": selection, "": errors},
+        equations={"selection: ": probit, "": errors},
         details=details,
-        selection=selection,
+        selection=probit,
         errors=errors,
         selection_test=fit.selection_test,
         exclusion_test=None if fit.excluded is None else zero_test(fit.excluded),
         mills_rsquared=fit.mills_rsquared,
         _indices=indices,
-        _selected=arrays.S[outcome.known],
-        _certain=arrays.certain[outcome.known],
+        _selected=outcome.seen[outcome.known],
+        _certainty=certainty,
         _arrays=arrays,
         _gamma=first.gamma,
         _bases=(first.basis, outcome.basis),

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from companion.arrays import Array, Codes, Mask
+from companion.arrays import Array, Mask
 from companion.errors import IdentificationError, InputError, listing
 from companion.inputs.columns import read
 from companion.inputs.design import Design, build, outcome_of
@@ -80,7 +80,7 @@ class Outcome:
     y: Array
     design: Design
     basis: Basis
-    seen: Codes
+    seen: Mask
     known: Mask  # which of the sample's rows have the regressors, selected or not
     frame: Frame  # those rows
 
@@ -91,8 +91,8 @@ def read_outcome(
     """The outcome is read only where S is 1, so the other rows may hold anything."""
     outcome, regressors, _, _ = formulas
     frame, known = _with_regressors(sample, S, data, regressors)
-    seen = np.flatnonzero(S & known)
-    rows = np.flatnonzero(sample.used)[seen]
+    seen = S & known
+    rows = np.flatnonzero(sample.used).compress(seen)
     recorded, complete, gaps = read(data, outcome.variables, outcome.factors, rows)
     if gaps:
         raise InputError(

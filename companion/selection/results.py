@@ -10,9 +10,7 @@ from numpy.typing import ArrayLike
 from companion.arrays import Array, Mask, pick
 from companion.errors import InputError, Notes, require_choice
 from companion.inference.hypotheses import Test
-from companion.inputs.frame import Frame
 from companion.inputs.sample import Sample
-from companion.numerics import normal
 from companion.numerics.basis import Basis
 from companion.regression.probit import ProbitResult
 from companion.results.index_result import IndexResult
@@ -23,18 +21,12 @@ from companion.results.view import View
 from companion.selection.data import SelectionData
 from companion.selection.likelihood import Likelihood
 from companion.selection.search import points_at
+from companion.selection.selected_mean import SelectedMean
 from companion.selection.support import in_support, with_levels_of
 
 KINDS = ("unconditional", "selected", "probability")
 RHO_GRID = np.tanh(np.arange(-40, 41) / 10)  # evenly spaced in atanh(rho)
 ASSUMED_RHOS = np.arange(-9, 10) / 10
-
-
-def selected_mean(frame: Frame, c: Array, mu: Array, sigma_21: Array) -> tuple[Array, list[Array]]:
-    """mu + sigma_21 lambda(c), with its derivatives by c = Z'gamma, mu = X'beta and sigma_21."""
-    mills = normal.mills(c)
-    mills_slope = -mills * (c + mills)
-    return mu + sigma_21 * mills, [sigma_21 * mills_slope, np.ones_like(mu), mills]
 
 
 class ErrorParameters(Result):
@@ -79,8 +71,7 @@ class HeckitResult(IndexResult):
     exclusion_test: Test | None
     mills_rsquared: float
     _indices: Indices  # Z'gamma, X'beta and sigma_21, in the rows that have the regressors
-    _selected: Mask  # which of those rows are selected,
-    _certain: Mask  # and which were certain to be
+    _selected: Mask  # which of those rows are selected
     _arrays: SelectionData
     _gamma: Array  # the probit's coefficients on the arrays' Z
     _bases: tuple[Basis, Basis]  # of the two equations
@@ -168,8 +159,12 @@ class HeckitResult(IndexResult):
         """
         if kind == "probability":
             return self.selection.predict(data, se=se)
-        view = self._view(kind)
-        return view.indices.predict(view.response, data, se)
+        return self._view(kind).predict(data, se)
+
+    @property
+    def _by_equation(self) -> list[Indices]:
+        """Each equation in the rows to which it is fitted, for comparing two fits."""
+        return [self.selection._indices, _in_rows(self._indices, self._selected).only(1)]
 
     def _view(self, kind: str | None) -> View:
         """The rows and indices that a kind of prediction can use.
@@ -179,23 +174,35 @@ class HeckitResult(IndexResult):
         kind = require_choice("kind", kind or "unconditional", KINDS)
         if kind == "probability":
             return self.selection._view(kind)
-        indices = self._indices
-        usable = in_support(indices.designs[1], indices.frame, self._selected)
-        if kind == "selected":
-            # A level at which nobody is selected has no selected mean, and cannot be a base.
-            rows = indices.frame.take(usable)
-            indices = replace(indices, designs=[with_levels_of(d, rows) for d in indices.designs])
-            usable = usable & ~self._certain
-        if not usable.all():
-            frame = indices.frame.take(usable)
-            indices = replace(indices, frame=frame, weights=pick(indices.weights, usable))
-        fit = self
-        if indices.frame.n < self.nobs:
-            note = (
-                f"Averages use {indices.frame.n:,} rows: in the others the outcome's regressors "
-                "are blank or unlike any selected row's, or selection is predicted perfectly."
-            )
-            fit = replace(self, notes=(*self.notes, note))
+        usable = in_support(self._indices.designs[1], self._indices.frame, self._selected)
         if kind == "unconditional":
-            return View(fit, indices.only(1), identity, "the unconditional mean")
-        return View(fit, indices, selected_mean, "the selected mean")
+            indices = _in_rows(self._indices, usable).only(1)
+            return View(self._averaged_over(usable), indices, identity, "the unconditional mean")
+
+        certainty = self._certainty
+        if certainty is not None:  # a row that is certain not to be selected has no selected mean
+            usable = usable & (certainty.fitted | self._selected)
+            certainty = replace(certainty, fitted=certainty.fitted[usable])
+        indices = _in_rows(self._indices, usable)
+        # Nor has a level that only such rows have, so it cannot be a factor's base.
+        designs = [with_levels_of(design, indices.frame) for design in indices.designs]
+        indices = replace(indices, designs=designs)
+        return SelectedMean.of(self._averaged_over(usable), indices, certainty)
+
+    def _averaged_over(self, usable: Mask) -> "HeckitResult":
+        """The fit with the size and notes that an average over these rows should report."""
+        count = int(usable.sum())
+        total = self.selection._indices.frame.n
+        if count == total:
+            return replace(self, nobs=count)
+        note = (
+            f"Averages use {count:,} rows. In the other {total - count:,}, regressors are blank "
+            "or unlike those of any selected row."
+        )
+        return replace(self, nobs=count, notes=(*self.notes, note))
+
+
+def _in_rows(indices: Indices, rows: Mask) -> Indices:
+    if rows.all():
+        return indices
+    return replace(indices, frame=indices.frame.take(rows), weights=pick(indices.weights, rows))

@@ -205,7 +205,19 @@ def test_rows_that_are_never_selected_are_set_aside_and_counted(mroz, method):
         fit = cp.heckit(WAGE, f"{WORKS} + three", data, method=method)
     assert "'three' can predict 3 rows" in str(caught[0].message)
     assert np.isnan(fit.selection.params["three"])
-    assert_same(fit, cp.heckit(WAGE, WORKS, data[data["three"] == 0], method=method))
+    never = data["three"] == 1
+    without = cp.heckit(WAGE, WORKS, data[~never], method=method)
+    assert_same(fit, without)
+
+    # They have a wage offer and a probability of zero, but no wage when selected.
+    assert_allclose(fit.predict(), without.predict(data), rtol=1e-6)
+    probability = without.predict(data, kind="probability").mask(never, 0)
+    assert_allclose(fit.average_prediction(kind="probability").params, probability.mean(), 1e-6)
+    selected = fit.predict(data, kind="selected", se=True)
+    assert selected[never].isna().all(axis=None) and selected[~never].notna().all(axis=None)
+    average = fit.average_prediction(kind="selected")
+    assert_allclose(average.tidy(), without.average_prediction(kind="selected").tidy(), 1e-5)
+    assert "use 750 rows" in average.notes[-1]
 
 
 @pytest.mark.parametrize("options", [{}, {"cluster": "group", "weights": "t"}])
@@ -223,7 +235,14 @@ def test_rows_that_are_always_selected_still_inform_the_outcome(draw, method, op
     assert_allclose([fit.params, fit.bse], [limit.params, limit.bse], rtol=1e-4)
     assert fit.llf == pytest.approx(limit.llf)
     assert_allclose(fit.predict(), limit.predict(), rtol=1e-4)
-    assert len(fit.predict(kind="selected").dropna()) == 540
+    for kind in ("selected", "probability"):
+        assert_allclose(fit.predict(kind=kind), limit.predict(kind=kind), rtol=1e-4, atol=1e-6)
+        with pytest.warns(cp.InferenceWarning, match="No estimate is given for 'sure'"):
+            effects = fit.marginal_effects(kind=kind).tidy()
+        expected = limit.marginal_effects(kind=kind).tidy()
+        columns = ["estimate", "se"]
+        assert_allclose(effects.loc[["x", "z"], columns], expected.loc[["x", "z"], columns], 1e-3)
+    assert fit.average_prediction(kind="selected", at="means").nobs == 540
 
 
 def test_redundant_columns_of_either_equation_are_marked_by_name(mroz, method):
