@@ -152,6 +152,8 @@ def _labelled(
     table = np.array(vectors)
     estimates = view.indices.estimates.transformed(J=table[:, 1:], values=table[:, 0])
     estimates = estimates.leaving_free(np.array(is_absorbed))
+    if view.certainty is not None:  # the fit's own notes say why an effect has no estimate
+        notes.explained = frozenset(names)
     result = derive(view.fit, title, names, estimates, notes)
     grid = tuple(name for name in settings[0] if isinstance(at, Mapping) and name in at)
     coefficients = [name for design in view.indices.designs for name in design.names]

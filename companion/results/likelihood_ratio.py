@@ -1,5 +1,7 @@
 """The likelihood-ratio test of one fit against a larger one (Chapter 2)."""
 
+from typing import Any
+
 import numpy as np
 
 from companion.errors import InputError
@@ -34,21 +36,27 @@ def lr_test(restricted: Result, full: Result) -> Test:
                 "its statistic is not chi-squared: use the larger fit's wald_test."
             )
     assert restricted.llf is not None and full.llf is not None
-    small, large = (getattr(fit, "_indices") for fit in (restricted, full))  # noqa: B009
     if restricted.title != full.title:
         raise InputError(f"The fits are of different models: {restricted.title}; {full.title}.")
     if getattr(restricted, "_limits", None) != getattr(full, "_limits", None):
         raise InputError("The fits have different limits, so their likelihoods cannot be compared.")
-    _require_same_rows(small, large)
+    pairs = list(zip(_equations(restricted), _equations(full), strict=True))
+    for small, large in pairs:
+        _require_same_rows(small, large)
 
     df = _parameters(full) - _parameters(restricted)
     gain = full.llf - restricted.llf
-    if df <= 0 or gain < -SAME_MAXIMUM or not _is_nested(small, large):
+    if df <= 0 or gain < -SAME_MAXIMUM or not all(_is_nested(*pair) for pair in pairs):
         raise InputError(
             "The first model is not a special case of the second. Pass the restricted fit first, "
             "and give the full one all of its terms."
         )
     return chi2(max(2 * gain, 0), df)
+
+
+def _equations(fit: Any) -> list[Indices]:
+    """A selection model's two equations are fitted to different rows."""
+    return getattr(fit, "_by_equation", [fit._indices])
 
 
 def _require_same_rows(small: Indices, large: Indices) -> None:

@@ -23,7 +23,6 @@ def groups(zero=2):
 @pytest.mark.parametrize("zero", [0, 2])
 @pytest.mark.parametrize("weights", [None, "w"])
 @pytest.mark.parametrize("formula", ["y ~ x + C(g)", "y ~ x * C(g)"])
-@pytest.mark.filterwarnings("ignore:No estimate is given for 'g")  # no row shows that x in group g
 def test_poisson_averages_are_over_all_rows(zero, weights, formula):
     """Its first-order conditions make the mean prediction the mean outcome, in every group."""
     data = groups(zero)
@@ -82,8 +81,7 @@ def test_a_factor_is_never_tested_without_its_separated_level(estimator, zero):
 
 def test_effects_at_the_means_are_those_of_the_other_rows():
     data = groups()
-    with pytest.warns(cp.InferenceWarning, match="No estimate"):
-        effects = cp.probit("yes ~ x + C(g)", data).marginal_effects(at="means")
+    effects = cp.probit("yes ~ x + C(g)", data).marginal_effects(at="means")
     rest = cp.probit("yes ~ x + C(g)", data.query("g != 2")).marginal_effects(at="means")
     assert_allclose(effects.params["x"], rest.params["x"])
 

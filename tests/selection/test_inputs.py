@@ -220,6 +220,17 @@ def test_rows_that_are_never_selected_are_set_aside_and_counted(mroz, method):
     assert "use 750 rows" in average.notes[-1]
 
 
+def test_the_likelihood_ratio_counts_rows_set_aside_and_ignores_unselected_blanks(mroz):
+    data = mroz.assign(three=mroz["kidslt6"] == 3, town=mroz["city"].where(mroz["inlf"] == 1))
+    restricted = cp.heckit(WAGE, WORKS, data, method="ml")
+    with pytest.warns(cp.InferenceWarning, match="Separation"):
+        full = cp.heckit(f"{WAGE} + town + np.log(hours)", f"{WORKS} + three", data, method="ml")
+    test = cp.lr_test(restricted, full)
+    assert test[:2] == pytest.approx((2 * (full.llf - restricted.llf), 3))
+    with pytest.raises(cp.InputError, match="different rows"):
+        cp.lr_test(cp.heckit(WAGE, WORKS, data[:-1], method="ml"), full)
+
+
 @pytest.mark.parametrize("options", [{}, {"cluster": "group", "weights": "t"}])
 def test_rows_that_are_always_selected_still_inform_the_outcome(draw, method, options):
     """Their limit is a huge value of the excluded variable, which separates nothing."""
