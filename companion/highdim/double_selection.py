@@ -225,7 +225,8 @@ def _choose(sample: Sample, names: Sequence[str], T: Array, pool: Controls, kept
     missed = np.zeros_like(picked)
     if sample.cov == "jackknife":
         missed = overlooked(T_left, X_left, picked | completed, pool.X, rows, sample.cluster)
-    completed = completed | missed
+    if missed.any():  # these matter only beside the union, so every target then gets all of it
+        completed = picked | completed | missed
 
     # The same check again, since a selection can be fitted where all the candidates could not.
     own = by_target | completed

@@ -98,3 +98,16 @@ def test_a_control_that_varies_mostly_in_a_few_clusters_is_found():
     T = X[:, :1] + rng.normal(size=(600, 1))
     missed = missed_controls(T - T.mean(), X - X.mean(axis=0), np.zeros(4, bool), 599, cluster)
     assert missed[0]
+
+
+def test_partialling_out_keeps_a_pair_together():
+    """Age is chosen for the treatment alone, and its square then matters only beside it."""
+    rng = np.random.default_rng(0)
+    age = rng.uniform(25, 63, 1000)
+    v, e = rng.normal(size=(2, 1000))
+    hump = -(((age - 44) / 15) ** 2)
+    data = pd.DataFrame({"age": age, "z": age**2, "d": age / 20 + hump / 2 + v, "y": 2 * hump + e})
+    fit = cp.double_selection("y ~ d", data, controls="age + z", method="partialling-out")
+    full = sm.OLS(data["y"], sm.add_constant(data[["d", "age", "z"]])).fit()
+    assert fit.selected_by["y"] == ()
+    assert fit.params["d"] == pytest.approx(full.params["d"])

@@ -63,7 +63,7 @@ def no_worse_than_linear(
     Curves can run wild in a held-out cluster that is unlike the rest. A candidate that beats the
     line is left alone, since shrinking a real curve would leave some confounding behind.
     """
-    mixed = {}
+    mixed: dict[str, Array] = {}
     for name, fitted in candidates.items():
         if name != FALLBACK:
             loss = _mixture_losses(errors[name], errors[FALLBACK])
