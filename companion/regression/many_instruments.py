@@ -8,6 +8,7 @@ then pass for a very strong instrument.
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 
 from companion.arrays import Array, Codes, Matrix
 from companion.inference.hypotheses import Reference
@@ -40,7 +41,7 @@ def stable_reduced_form(
     if form.is_overidentified and sample.cluster is not None and round(seen) == 0:
         unclustered = replace(sample, cluster=None)
         by_row = stable_reduced_form(unclustered, outcomes, W, Z, effects, given_Z)
-        design_effect = _design_effect(given_Z, sample.cluster)
+        design_effect = _design_effect(given_Z, L, sample.cluster)
         sample.notes.append(_own_clusters_note(design_effect))
         return replace(by_row, V=design_effect * by_row.V)
 
@@ -71,22 +72,24 @@ def _pooled(form: ReducedForm, seen: float, df: float) -> ReducedForm:
     return replace(form, V=np.kron(Omega, np.linalg.inv(form.ZZ)), reference=reference)
 
 
-def _design_effect(Z: Array, cluster: Codes) -> float:
+def _design_effect(Z: Array, rank: int, cluster: Codes) -> float:
     """The most by which clustering can multiply V, if each instrument belongs to one cluster.
 
-    What a judge's cases have in common is the instrument itself, and not noise in it. But a state's
-    slope on a national series may be all noise, if its shocks last: its years then count as one.
+    If the instruments mark out cells, such as judges or a site's two arms, then what a cell's rows
+    have in common is the instrument itself, and not noise in it. But a state's slope on a national
+    series may be all noise, if its shocks last: its years then count as one.
     """
-    _, first_rows, sizes = np.unique(cluster, return_index=True, return_counts=True)
-    is_constant_within = np.array_equal(Z, Z[first_rows][cluster])
-    return 1.0 if is_constant_within else float(sizes[cluster].mean())
+    sizes = np.bincount(cluster)
+    cells = len(pd.DataFrame(Z).assign(cluster=cluster).drop_duplicates())
+    is_saturated = cells <= len(sizes) + rank  # a coefficient for every cell
+    return 1.0 if is_saturated else float(sizes[cluster].mean())
 
 
 def _own_clusters_note(design_effect: float) -> str:
     if design_effect == 1:
         return (
-            "The instruments mark out single clusters, as judges' dummies do, so their strength "
-            "and the Anderson-Rubin test are measured without clustering."
+            "The instruments mark out cells of single clusters, as judges' dummies do, so their "
+            "strength and the Anderson-Rubin test are measured without clustering."
         )
     return (
         "Each instrument varies in one cluster only, so the data cannot tell its strength from "

@@ -238,3 +238,14 @@ def test_an_instrumented_event_study_leaves_out_its_base_year():
     by_hand = data.assign(**{f"{x}{t}": data[x] * (year == t) for x in "dz" for t in (1, 2)})
     expected = cp.iv("y ~ d1 + d2", by_hand, instruments="z1 + z2", **panel)
     assert_allclose(fit.tidy(), expected.tidy(), rtol=1e-5)
+
+
+@pytest.mark.parametrize("instruments", ["z:C(site)", "C(judge)"])
+def test_cells_within_clusters_are_as_strong_as_without_clustering(instruments):
+    site, z = np.indices((12, 2)).reshape(2, -1).repeat(100, axis=1)
+    u, v = np.random.default_rng(0).normal(size=(2, len(z)))
+    data = pd.DataFrame({"site": site, "z": z, "judge": 2 * site + z, "d": 4 * z + u + v, "y": u})
+    fit = cp.iv("y ~ d", data, instruments=instruments, absorb="site", cluster="site")
+    unclustered = cp.iv("y ~ d", data, instruments=instruments, absorb="site")
+    assert fit.first_stage_f == pytest.approx(unclustered.first_stage_f)
+    assert np.ptp(fit.conf_int().loc["d"]) < 5 * fit.bse["d"]
