@@ -19,7 +19,7 @@ from companion.arrays import Array
 from companion.errors import InputError, Notes, listing
 from companion.inputs.frame import Frame, Labels
 from companion.numerics.basis import MAX_COEFFICIENTS
-from companion.numerics.linear import dense
+from companion.numerics.linear import dense, unit_rows
 from companion.results.averages import Average, Terms
 from companion.results.interpolation import interpolated
 from companion.results.labels import derive, part_of
@@ -34,6 +34,11 @@ from companion.results.view import View
 # A factor in an interaction has its terms built again for each level. This is about a minute.
 MAX_REBUILT_CELLS = 10**10
 COLUMN_OVERHEAD = 10_000  # rows that take as long to fill as formulaic takes to start a column
+
+UNDETERMINED_BY_SEPARATION = (
+    "The rows marked n/a depend on a coefficient that has no finite estimate. If a variable is "
+    "only 0 or 1, write it as C(x), whose effect is a change and needs no slope."
+)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -103,13 +108,11 @@ def marginal_effects(view: View, at: At, by: By, data: Any) -> Averages:
 
     notes = Notes(view.fit.notes)
     by_effect: dict[str, list[_Row]] = {}
-    by_factor: dict[str, list[str]] = {name: [] for name in levels}  # the labels of its rows
     for scenario in scenarios(indices, at, by, data, notes):
         average = Average(indices, view.response, scenario, at_means=at == "means")
         for name in variables:
             if name in levels:
                 effects = _factor_effects(average, name, levels[name], bases[name], notes)
-                by_factor[name] += map(scenario.label, effects)
             else:
                 effects = _number_effect(average, name, scenario, notes)
             for effect, vector in effects.items():
@@ -130,7 +133,7 @@ def marginal_effects(view: View, at: At, by: By, data: Any) -> Averages:
             notes.append(f"Effects of {name!r} are changes from {base!r}.")
     rows = [row for its_rows in by_effect.values() for row in its_rows]
     title = _title(f"marginal effects on {view.subject}", at)
-    return _labelled(view, title, at, rows, notes, _terms=by_factor)
+    return _labelled(view, title, at, rows, notes)
 
 
 def average_prediction(view: View, at: At, by: By, data: Any) -> Averages:
@@ -152,8 +155,9 @@ def _labelled(
     table = np.array(vectors)
     estimates = view.indices.estimates.transformed(J=table[:, 1:], values=table[:, 0])
     estimates = estimates.leaving_free(np.array(is_absorbed))
-    if view.certainty is not None:  # the fit's own notes say why an effect has no estimate
+    if view.certainty is not None and estimates.unidentified(unit_rows(len(names))).any():
         notes.explained = frozenset(names)
+        notes.warn(UNDETERMINED_BY_SEPARATION)
     result = derive(view.fit, title, names, estimates, notes)
     grid = tuple(name for name in settings[0] if isinstance(at, Mapping) and name in at)
     coefficients = [name for design in view.indices.designs for name in design.names]

@@ -26,8 +26,7 @@ class IndexResult(Result):
         """Each variable's effect on a prediction, through every term that it enters (Chapter 2).
 
         Numbers get derivatives. Factors and Booleans get changes from their base level.
-        Standard errors use the delta method, with the regressors held fixed. The result's
-        ``wald_test`` takes a factor's name, for all of its effects.
+        Standard errors use the delta method, with the regressors held fixed.
 
         Parameters
         ----------

@@ -244,9 +244,9 @@ class Result(Displayed):
         if unbounded := [name for name in names if name in self._unbounded]:
             raise IdentificationError(
                 f"No finite estimate exists for {listing(unbounded)}, so {term!r} has no Wald "
-                "statistic, and one without them would miss its largest effects. Test a factor "
-                "through its effects, as in fit.marginal_effects().wald_test('region'), or "
-                "compare two likelihoods with cp.lr_test."
+                "statistic, and one without them would miss its largest effects. Each level's own "
+                "test is in marginal_effects(). For the whole term, merge such a level with "
+                "another or, if the levels are few, compare two likelihoods with cp.lr_test."
             )
         R = np.equal.outer(names, self.names).astype(float)
         null = self._inputs.null

@@ -23,6 +23,7 @@ def groups(zero=2):
 @pytest.mark.parametrize("zero", [0, 2])
 @pytest.mark.parametrize("weights", [None, "w"])
 @pytest.mark.parametrize("formula", ["y ~ x + C(g)", "y ~ x * C(g)"])
+@pytest.mark.filterwarnings("ignore:The rows marked n/a")  # no row shows that x in group g
 def test_poisson_averages_are_over_all_rows(zero, weights, formula):
     """Its first-order conditions make the mean prediction the mean outcome, in every group."""
     data = groups(zero)
@@ -71,17 +72,19 @@ def test_tobit_puts_a_certain_row_at_its_limit(sign, limits):
 @pytest.mark.parametrize("estimator", [cp.probit, cp.poisson, cp.tobit])
 @pytest.mark.parametrize("zero", [0, 2])
 def test_a_factor_is_never_tested_without_its_separated_level(estimator, zero):
-    fit = estimator(f"{'yes' if estimator is cp.probit else 'y'} ~ x + C(g)", groups(zero))
+    formula = f"{'yes' if estimator is cp.probit else 'y'} ~ x + C(g)"
+    fit = estimator(formula, groups(zero))
     with pytest.raises(cp.IdentificationError, match="marginal_effects"):
         fit.wald_test("C(g)")
-    test = fit.marginal_effects().wald_test("g")
-    assert test.df == 3
-    assert test.pvalue < 1e-6
+    assert fit.marginal_effects().pvalues["g[T.2]"] < 1e-3
+    merged = groups(zero).replace({"g": {zero: 1}})
+    assert estimator(formula, merged).wald_test("C(g)").df == 2
 
 
 def test_effects_at_the_means_are_those_of_the_other_rows():
     data = groups()
-    effects = cp.probit("yes ~ x + C(g)", data).marginal_effects(at="means")
+    with pytest.warns(cp.InferenceWarning, match="no finite estimate"):
+        effects = cp.probit("yes ~ x + C(g)", data).marginal_effects(at="means")
     rest = cp.probit("yes ~ x + C(g)", data.query("g != 2")).marginal_effects(at="means")
     assert_allclose(effects.params["x"], rest.params["x"])
 
@@ -97,3 +100,11 @@ def test_likelihoods_are_compared_only_at_the_same_limits(mroz):
 def test_a_redundant_column_costs_the_likelihood_ratio_no_degree_of_freedom(mroz):
     full = cp.probit("inlf ~ educ + age + I(2 * age)", mroz)
     assert cp.lr_test(cp.probit("inlf ~ educ", mroz), full).df == 1
+
+
+def test_the_advice_on_a_separating_dummy_works():
+    data = groups().eval("d = 1 * (g == 2)")
+    with pytest.warns(cp.InferenceWarning, match=r"C\(x\)"):
+        cp.probit("yes ~ d", data).marginal_effects()
+    effect = cp.probit("yes ~ C(d)", data).marginal_effects()
+    assert_allclose(effect.params, -data.query("d == 0")["yes"].mean())

@@ -248,7 +248,7 @@ def test_rows_that_are_always_selected_still_inform_the_outcome(draw, method, op
     assert_allclose(fit.predict(), limit.predict(), rtol=1e-4)
     for kind in ("selected", "probability"):
         assert_allclose(fit.predict(kind=kind), limit.predict(kind=kind), rtol=1e-4, atol=1e-6)
-        with pytest.warns(cp.InferenceWarning, match="No estimate is given for 'sure'"):
+        with pytest.warns(cp.InferenceWarning, match="no finite estimate"):
             effects = fit.marginal_effects(kind=kind).tidy()
         expected = limit.marginal_effects(kind=kind).tidy()
         columns = ["estimate", "se"]
