@@ -1,6 +1,6 @@
 """Array types, and ways to pick, group and order rows."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import reduce
 from typing import Any
 
@@ -36,6 +36,15 @@ def cluster_sums(A: Matrix, cluster: Codes | None, count: int | None = None) -> 
         sums = [np.bincount(cluster, column, count or 0) for column in A.T]
         return np.array(sums, dtype=float).T
     return dummies(cluster, count).T @ A
+
+
+def rows_by_size(cluster: Codes) -> Iterator[Codes]:
+    """For each size of cluster, a table of positions that has a line for each such cluster."""
+    in_order = np.argsort(cluster, kind="stable")
+    sizes = np.bincount(cluster)
+    starts = sizes.cumsum() - sizes
+    for size in np.unique(sizes[sizes > 0]):
+        yield in_order[starts[sizes == size, None] + np.arange(size)]
 
 
 def among_gaps(values: Array, complete: Mask) -> Array:

@@ -20,7 +20,7 @@ from functools import cached_property
 
 import numpy as np
 
-from companion.arrays import Array, Codes, Mask, Matrix, cluster_sums
+from companion.arrays import Array, Codes, Mask, Matrix, cluster_sums, rows_by_size
 from companion.numerics.linear import (
     BLOCK_CELLS,
     dense,
@@ -120,9 +120,7 @@ class Leverage:
         Gamma_gg = np.bincount(self._group, np.vecdot(a, z))
         a_squared = np.bincount(self._group, np.vecdot(a, a))
         total += Gamma_gg @ a_squared
-        for s in range(q):
-            gamma = cluster_sums(a[:, [s]] * z, self._group)
-            total += np.sum(gamma * cluster_sums(a[:, [s]] * a, self._group))
+        total += sum(_cross_terms(a[own], z[own]) for own in rows_by_size(self._group))
         return min(q * (q + 1) / total, self.units - 1)
 
     @cached_property
@@ -182,6 +180,14 @@ class Leverage:
         # The squared entries of vv' add up to those of v'v, so form the smaller.
         product = v @ v.T if len(v) < v.shape[1] else gram(v, None, v)
         return float(np.sum(product**2) - np.sum(np.vecdot(v, v) ** 2))
+
+
+def _cross_terms(a: Array, z: Array) -> float:
+    """The sum of trace(a'a a'z) over a stack of clusters, by way of the smaller matrices."""
+    _, size, q = a.shape
+    if size < q:
+        return float(np.sum((a @ a.mT) * (z @ a.mT)))
+    return float(np.sum((a.mT @ a) * (a.mT @ z)))
 
 
 def inflation(h: Array) -> Array:

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from companion.arrays import Array, Codes, Mask, Matrix, cluster_sums
+from companion.arrays import Array, Codes, Mask, Matrix, cluster_sums, rows_by_size
 from companion.inference.leverage import SLIGHT, inflation
 from companion.numerics.linear import scale_rows
 
@@ -53,17 +53,13 @@ def _correction(rotated: Rotated, Bs: Array) -> Array:
 def _rotated_clusters(given: Rotated, chosen: Mask, root: Array, whole: float) -> Rotated:
     """The rotated rows of the ``chosen`` clusters. Those of one size are rotated together."""
     members = np.flatnonzero(chosen[given.unit])
-    members = members[np.argsort(given.unit[members], kind="stable")]
-    sizes = np.bincount(given.unit[members], minlength=len(chosen))
-    starts = sizes.cumsum() - sizes
     unroot = np.linalg.inv(root)
 
     parts = [Rotated(given.rows[:0], given.h[:0], given.unit[:0])]
-    for size in np.unique(sizes[chosen]):
-        clusters = np.flatnonzero(sizes == size)
-        own = members[starts[clusters, None] + np.arange(size)]
+    for positions in rows_by_size(given.unit[members]):
+        own = members[positions]
         rows, h = _rotate(given.rows[own] @ root)
-        unit = np.repeat(clusters, h.shape[1])
+        unit = np.repeat(given.unit[own[:, 0]], h.shape[1])
         x = rows.reshape(len(unit), -1) @ unroot
         parts.append(Rotated(x, rounded(h.ravel(), whole), unit))
     return Rotated(*(np.concatenate(values) for values in zip(*parts, strict=True)))
