@@ -13,6 +13,7 @@ from companion.errors import InputError, listing, require_choice
 from companion.highdim.controls import (
     DETERMINED,
     FEWEST_ROWS,
+    ROWS_PER_TESTED,
     Controls,
     candidates,
     require_outside,
@@ -23,7 +24,7 @@ from companion.highdim.controls import (
     unexplained,
 )
 from companion.highdim.lasso import MARGIN, plug_in_lasso
-from companion.highdim.omitted import overlooked
+from companion.highdim.omitted import missed_controls, overlooked
 from companion.highdim.overfitting import Overfitting, outnumber_clusters
 from companion.highdim.whole import (
     Kept,
@@ -97,7 +98,8 @@ def double_selection(
         Controls that are kept whatever the lasso says.
     method
         ``"double-selection"``, or ``"partialling-out"`` to regress the outcome's post-lasso
-        residuals on the treatment's. The two have one limiting distribution, and the jackknife
+        residuals on the treatment's, where each equation also takes those of the other's controls
+        that an F test asks for. The two have one limiting distribution, and the jackknife
         of the first serves for both.
     cov, cluster, weights, absorb
         As in :func:`ols`. Clusters and weights also enter the lasso's penalty. With the
@@ -225,8 +227,7 @@ def _choose(sample: Sample, names: Sequence[str], T: Array, pool: Controls, kept
     missed = np.zeros_like(picked)
     if sample.cov == "jackknife":
         missed = overlooked(T_left, X_left, picked | completed, pool.X, rows, sample.cluster)
-    if missed.any():  # these matter only beside the union, so every target then gets all of it
-        completed = picked | completed | missed
+    completed = completed | missed
 
     # The same check again, since a selection can be fitted where all the candidates could not.
     own = by_target | completed
@@ -240,7 +241,7 @@ def _choose(sample: Sample, names: Sequence[str], T: Array, pool: Controls, kept
         missed=missed,
         free=int(X_left.any(axis=0).sum()),
         determined=share_left[1:] < DETERMINED,
-        residuals=partial(_residuals, T_left * units, X_left, own),
+        residuals=partial(_checked_residuals, sample, T_left * units, X_left, own, rows),
     )
 
 
@@ -248,6 +249,23 @@ def _residuals(T: Array, X: Array, selections: Mask) -> Array:
     """What least squares on its own selection leaves of each target."""
     pairs = zip(T.T, selections, strict=True)
     return np.column_stack([partial_out(X[:, own], target)[0] for target, own in pairs])
+
+
+def _checked_residuals(sample: Sample, T: Array, X: Array, selections: Mask, rows: int) -> Array:
+    """The same, once each target has been given what it needs of the others' selections.
+
+    Age may be chosen for one target and its square for another, though both need both.
+    """
+    union = np.logical_or.reduce(selections)
+    checked = selections.copy()
+    if sample.cov == "jackknife" and 0 < union.sum() * ROWS_PER_TESTED <= rows:
+        tested = union & X.any(axis=0)
+        for target, own in zip(T.T, checked, strict=True):
+            missed = missed_controls(
+                target[:, None], X[:, tested], own[tested], rows, sample.cluster
+            )
+            own[tested] |= missed
+    return _residuals(T, X, checked)
 
 
 def _select(sample: Sample, T: Array, X: Array, pool: Controls, kept: Kept) -> Mask:

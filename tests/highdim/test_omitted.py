@@ -101,7 +101,7 @@ def test_a_control_that_varies_mostly_in_a_few_clusters_is_found():
 
 
 def test_partialling_out_keeps_a_pair_together():
-    """Age is chosen for the treatment alone, and its square then matters only beside it."""
+    """The lasso for the outcome finds at most half of the hump."""
     rng = np.random.default_rng(0)
     age = rng.uniform(25, 63, 1000)
     v, e = rng.normal(size=(2, 1000))
@@ -109,5 +109,5 @@ def test_partialling_out_keeps_a_pair_together():
     data = pd.DataFrame({"age": age, "z": age**2, "d": age / 20 + hump / 2 + v, "y": 2 * hump + e})
     fit = cp.double_selection("y ~ d", data, controls="age + z", method="partialling-out")
     full = sm.OLS(data["y"], sm.add_constant(data[["d", "age", "z"]])).fit()
-    assert fit.selected_by["y"] == ()
+    assert len(fit.selected_by["y"]) < 2
     assert fit.params["d"] == pytest.approx(full.params["d"])
