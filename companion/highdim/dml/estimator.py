@@ -143,10 +143,10 @@ def dml(
         If either predicts worse than a linear fit does, it is first mixed with that fit.
         ``"series"`` is least squares on the controls, and on those of their kinks, logs, waves,
         pairwise products and steps that help to predict any of the variables. If the controls are
-        many for the rows, it selects among them too. ``"ols"``, ``"ridge"`` and ``"lasso"``
-        (post-lasso) use the controls as given. These five fit a propensity score by logit, and
-        the first two shrink it as far as the held-out rows ask. There are also
-        ``"tree"``, ``"forest"``, ``"boosting"``, ``"best"`` (of them all, for each nuisance), a
+        many for the rows, it takes their strong principal components and selects among the rest.
+        ``"ols"``, ``"ridge"`` and ``"lasso"`` (post-lasso) use the controls as given. These five
+        fit a propensity score by logit, which the first two shrink as far as held-out rows ask.
+        Also ``"tree"``, ``"forest"``, ``"boosting"``, ``"best"`` (of all, for each nuisance), a
         scikit-learn estimator, or a mapping from ``"outcome"``, ``"treatment"`` and
         ``"instrument"`` to any of these. Penalties and depths are chosen by out-of-fold error.
 

@@ -13,6 +13,7 @@ from companion.highdim.dml.terms import (
     Piece,
     Term,
     best_products,
+    components,
     is_binary,
     kinks,
     leading_controls,
@@ -23,6 +24,7 @@ from companion.highdim.dml.weighting import times_weights
 
 ROWS_PER_FORCED_CONTROL = 5  # with fewer rows than this for each, the controls are selected too
 JOINTLY_SIGNIFICANT = 0.01  # the level at which those left out then enter as a block
+MOST_COMPONENTS = 20  # principal components that enter first; more common causes are rare
 LEADING = 16  # controls that are given kinks, waves and steps in one round
 IN_AN_INDEX = 8  # controls, of the leading ones, along whose sum a step may lie
 MOST_PAIRED = 1000  # controls whose every product is scored, which costs as much as their X'X
@@ -49,7 +51,10 @@ def select_lines(training: Training) -> Selection:
     if p * ROWS_PER_FORCED_CONTROL <= empty.df:
         return empty.force(every)
 
-    few = empty.offer(_priced(every, p, training))
+    # Noisy measures of a few common causes are each too weak to be selected, but their sum is not.
+    most = min(MOST_COMPONENTS, p, int(empty.df / ROWS_PER_FORCED_CONTROL))
+    common = components(training.for_least_squares(training.Z), most) if most > 0 else []
+    few = empty.force(common).offer(_priced(every, p, training))
     rest = [term for term in every if term not in few.terms]
     if not rest or p * ROWS_PER_TESTED > n or p >= empty.df:
         return few

@@ -1,6 +1,7 @@
 """The terms of the series learner, each a product of simple pieces, and which ones to try."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +22,7 @@ SHAPES: dict[str, Callable[[Array, float], Array]] = {
 CAP = 4  # standard deviations, where curves stop so that they do not explode at a far-out row
 MOST_KNOTS = 32  # in one control: more would cost time, and remove no bias that could be seen
 SYMMETRIC = 1e-9  # a standardised column whose two ends differ by less has no longer side
+ABOVE_NOISE = 1.2  # a margin, since in a finite sample the largest spread of noise varies
 SHORTLIST = 60  # products that go on from one screening to the exact selection
 SCORE_DECIMALS = 6  # scores that agree this far are equal but for rounding
 
@@ -40,6 +42,17 @@ class Piece(NamedTuple):
         return SHAPES[self.shape](x, self.knot)
 
 
+@dataclass(frozen=True, eq=False)
+class Component:
+    """A principal component: the sum of the controls, each times its weight in w."""
+
+    w: Array
+    shape = "component"
+
+    def __call__(self, Z: Array) -> Array:
+        return Z @ self.w
+
+
 Term = tuple[Any, ...]  # pieces, or other functions of the controls, to be multiplied
 
 
@@ -57,6 +70,20 @@ def evaluate(terms: Sequence[Term], Z: Array) -> Array:
 def lines(columns: Sequence[int] | Codes) -> list[Term]:
     """The controls themselves."""
     return [(Piece("line", j),) for j in columns]
+
+
+def components(Z: Array, count: int) -> list[Term]:
+    """Of the first ``count`` principal components of standardised controls, those that stand out.
+
+    Unrelated controls would give none a spread above 1 + sqrt(p / n) (Marchenko and Pastur).
+    """
+    from sklearn.utils.extmath import randomized_svd
+
+    n, p = Z.shape
+    _, lengths, axes = randomized_svd(Z, count, random_state=0)
+    spreads = lengths / np.sqrt(n)
+    strong = spreads > ABOVE_NOISE * (1 + np.sqrt(p / n))
+    return [(Component(w),) for w in axes[strong] / spreads[strong, None]]
 
 
 def is_binary(x: Array) -> bool:

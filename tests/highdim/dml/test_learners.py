@@ -231,3 +231,13 @@ def test_best_chooses_for_each_nuisance(data):
     fit = dml(data, learner="best", folds=2, repeats=1)
     assert fit.errors.loc["outcome", "learner"] in ("tree", "forest", "boosting")
     assert fit.errors.loc["treatment", "learner"] in ("series", "ridge", "lasso")
+
+
+def test_many_noisy_measures_of_a_few_causes():
+    """No few controls predict well, but the best line leaves little beyond the noise of one."""
+    rng = np.random.default_rng(0)
+    causes = rng.normal(size=(1200, 3))
+    X = causes @ rng.normal(size=(3, 150)) + 3 * rng.normal(size=(1200, 150))
+    y = causes.sum(axis=1) + rng.normal(size=1200)
+    errors = y[200:] - Series().fit(X[:200], y[:200]).predict(X[200:])
+    assert np.mean(errors**2) < 1.5
