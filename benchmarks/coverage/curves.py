@@ -17,6 +17,7 @@ MOST_LEFT_OUT = 0.25  # a band that leaves out more of its points counts as a mi
 REPLICATIONS = 400
 LOGNORMAL_MEAN = np.exp(0.5)
 MEAN_SLOPE = stats.truncnorm(-1.96, 1.96).expect(np.cos)  # of sin X, over the middle 95%
+MEAN_RECIPROCAL = stats.truncnorm(-1.96, 1.96).expect(lambda z: np.exp(-1.5 * z))  # likewise
 CENTRE_AND_TAILS = {"on the left": -1.8, "in the middle": 0.0, "on the right": 1.8}
 PEAK_AND_TAIL = {"at a peak": np.pi / 4, "in a tail": 1.8}
 
@@ -152,6 +153,15 @@ def slopes(rng: np.random.Generator, n: int, count: int | None = None) -> Outcom
     }
 
 
+def average_slope(rng: np.random.Generator, n: int, in_logs: bool) -> Outcomes:
+    """The slope of log X is 1 / X, which soars where the rows crowd."""
+    size = rng.lognormal(0, 1.5, n)
+    y = rng.normal(np.log(size) if in_logs else size / 10)
+    fit = cp.kernel_regression("y ~ x", pd.DataFrame({"x": size, "y": y}))
+    truth = MEAN_RECIPROCAL if in_logs else 1 / 10
+    return {"average derivative": covers(fit.average_derivative(), "x", truth)}
+
+
 def _robinson(
     controls: pd.DataFrame, m: Array, g: Array, v: Array, e: Array, cluster: Codes | None = None
 ) -> Outcomes:
@@ -263,6 +273,16 @@ STUDIES = [
         partial(slopes, count=20),
         None,
         300,
+    ),
+    *(
+        _study(
+            f"Kernel regression, slopes of {name}",
+            "A lognormal $X$ with $\\sigma = 1.5$",
+            partial(average_slope, in_logs=in_logs),
+            None,
+            500,
+        )
+        for name, in_logs in (("a line", False), ("a logarithm", True))
     ),
     _study("Robinson", f"{CURVED}; heteroskedastic errors", robinson, 100, 1000),
     _study("Robinson, clustered", f"{CURVED}; {FIVES}", clustered_robinson, 150, 500),

@@ -25,9 +25,10 @@ from companion.smoothing.polynomials import coefficient_weights
 from companion.smoothing.regression_bands import SLOPE_DEGREE, Regression, estimate_noise
 
 MOST_PLACES = 1_000  # evenly spaced rows, which stand in for them all when there are more
+
 # The windows are no narrower than this share of the curve's. Much narrower ones make the average
-# ten times noisier where rows crowd at an edge, and wider ones miss the bend of a logarithm.
-CURVE_SHARE = 1 / 3
+# many times noisier where rows crowd at an edge, and wider ones miss the bend of a logarithm.
+CURVE_SHARE = 1 / 5
 VALUES_A_TERM = 2  # of a local cubic, that each window must hold
 REACH = 3  # bandwidths, within which a value counts as held
 WIDENINGS = 1.5 ** np.arange(12)  # of a window, tried in turn

@@ -106,7 +106,7 @@ class KernelRegression(Curve):
 
         The mean is over the rows inside the middle 95% of every regressor, as slopes at the edges
         are too noisy. It averages the slopes of local cubics, as in ``band(derivative=True)``,
-        but at no less than a third of the curve's bandwidth. A regressor with under four values
+        but at no less than a fifth of the curve's bandwidth. A regressor with under four values
         is left out, with a warning.
         """
         title = f"Average derivative of {self._label}"
