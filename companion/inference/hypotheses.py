@@ -12,6 +12,7 @@ from companion.inference.estimates import Estimates
 
 RANK_TOLERANCE = 1e-12  # of a correlation matrix's largest eigenvalue
 REPEAT = 1e-8  # a restriction this close to the others differs only by rounding
+USUAL_ALPHA = 0.05  # the level at which two tests are compared
 
 
 class Test(NamedTuple):
@@ -94,6 +95,31 @@ def joint_test(gaps: Estimates) -> Test:
     distinct = _orthogonal(gaps)
     test = wald(distinct.theta, distinct.V)
     return test if test.df < len(gaps.theta) else reference_for(distinct).test(test.statistic)
+
+
+def largest_t_test(gaps: Estimates) -> Test | None:
+    """Bonferroni's test that all the estimates are zero, if Wald's would have less power.
+
+    With few treated clusters each variance can be estimated, but their joint covariance cannot,
+    and Wald's critical value becomes huge. The choice depends on the design, not the outcomes.
+    """
+    q = len(gaps.theta)
+    if q == 1 or not gaps.satterthwaite:
+        return None
+    distinct = _orthogonal(gaps)
+    if len(distinct.theta) < q:
+        return None
+    reference = reference_for(distinct)
+    if reference.df >= q:  # keep Wald's test, which does not depend on how a factor is coded
+        return None
+    df = gaps.degrees_of_freedom(np.eye(q))
+    bars = critical_value(USUAL_ALPHA / q, df)
+    # Wald's statistic adds up q squares. Would it reject if each were at Bonferroni's bar?
+    if q * np.median(bars) ** 2 >= reference.critical(USUAL_ALPHA):
+        return None
+    t = abs(gaps.theta) / np.sqrt(gaps.V.diagonal())
+    pvalues = 2 * special.stdtr(df, -t)
+    return Test(float(t.max()), q, min(q * float(pvalues.min()), 1.0), "max t")
 
 
 def _orthogonal(gaps: Estimates) -> Estimates:

@@ -13,7 +13,7 @@ from scipy import linalg, special
 from companion.arrays import Array
 from companion.errors import IdentificationError, InputError, listing
 from companion.inference.estimates import Estimates
-from companion.inference.hypotheses import Test, critical_value, joint_test
+from companion.inference.hypotheses import Test, critical_value, joint_test, largest_t_test
 from companion.numerics.linear import unit_rows
 from companion.results.expressions import linear_restrictions, value_and_gradient
 from companion.results.tables import Displayed, Table, footer, number, pvalue, require_digits
@@ -119,7 +119,8 @@ class Result(Displayed):
         A term stands for all its coefficients being zero, in one equation, and a factor may go by
         its column's name. Other equations are reached by the names in ``joint``, as in
         ``["region", "selection: region"]``. The statistic is chi-squared, or F where coefficients
-        have t distributions.
+        have t distributions. If too few clusters inform the restrictions to estimate their joint
+        covariance, it is the largest t ratio, with Bonferroni's p-value.
         """
         scope = self._scope
         R, r = scope._restrictions(hypothesis)
@@ -127,7 +128,7 @@ class Result(Displayed):
         if np.isnan(gaps.V).any():
             reasons = " ".join(self.notes)
             raise IdentificationError(f"{hypothesis!r} has no standard errors. {reasons}".strip())
-        test = joint_test(gaps)
+        test = largest_t_test(gaps) or joint_test(gaps)
         if test.df < len(r):
             raise IdentificationError(
                 f"The {len(r)} restrictions repeat each other or outnumber the clusters. "

@@ -97,9 +97,9 @@ def test_joint_test_of_equal_clusters_is_hotellings():
     assert_allclose(test[:3], [F, 3, stats.f.sf(F, 3, 9)])
 
 
-def test_a_joint_test_does_not_depend_on_how_it_is_written():
+def test_walds_joint_test_does_not_depend_on_how_it_is_written():
     fit = cp.ols("y ~ x + z + d", make(), cluster="g")
-    assert_allclose(fit.wald_test("x = 0, d = 0")[:3], fit.wald_test("x = d, x + 3*d = 0")[:3])
+    assert_allclose(fit.wald_test("x = 0, z = 0")[:3], fit.wald_test("x = z, x + 3*z = 0")[:3])
     assert fit.wald_test("d = 0").pvalue == pytest.approx(fit.pvalues["d"])
 
 
@@ -176,3 +176,13 @@ def test_sparse_dummies_give_what_dense_ones_do(monkeypatch, estimator, outcome,
     if room:
         assert_allclose(found.df, expected.df, rtol=1e-3)
     assert_allclose(found.df[["z", "d"]], expected.df[["z", "d"]], rtol=1)  # rough without room
+
+
+def test_more_restrictions_than_treated_clusters_get_bonferronis_test():
+    state, year = np.indices((50, 11)).reshape(2, -1)
+    data = pd.DataFrame({"state": state, "year": year, "treated": 1 * (state < 6)})
+    data["y"] = 8 * data["treated"] * (year > 5) + np.random.default_rng(0).normal(size=550)
+    fit = cp.ols("y ~ treated:C(year)", data, absorb=["state", "year"], cluster="state")
+    test = fit.wald_test("treated:C(year)")
+    assert_allclose(test[:3], [abs(fit.tvalues).max(), 10, 10 * fit.pvalues.min()])
+    assert test.pvalue < 0.01
