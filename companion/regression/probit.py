@@ -34,6 +34,10 @@ from companion.results.view import View
 
 LEAST_UNEXPLAINED = 0.1  # of the latent variance: it keeps the starting values moderate
 MOST_BLAMED = 10  # regressors tried one by one as the cause of complete separation
+# Each coefficient inflates the others by about one part in n. With this many, and fewer rows than
+# this for each, the bias is over a twentieth and rivals a standard error.
+MANY_COEFFICIENTS = 20
+FEW_ROWS_EACH = 20
 
 
 def probit_terms(S: Mask, index: Array) -> Terms:
@@ -92,6 +96,12 @@ def probit(
     fitted, S_fitted, basis, gamma, llf, hessian = fit_unseparated(sample, S, Z, design)
     likelihood = IndexLikelihood(probit_terms, [S_fitted], [basis.Q], fitted.unit_weights)
     fit = likelihood_estimates(fitted, gamma, hessian, likelihood).unscaled(basis)
+    if basis.rank >= MANY_COEFFICIENTS and fitted.n < FEW_ROWS_EACH * basis.rank:
+        fitted.notes.warn(
+            f"With {basis.rank:,} coefficients in {fitted.n:,} rows, a probit's estimates are "
+            "biased away from zero (the incidental parameter problem). Average marginal effects "
+            "suffer far less, and so does a linear probability model with cp.ols."
+        )
     return label(
         ProbitResult,
         f"Probit for {name}",

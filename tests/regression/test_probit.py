@@ -91,3 +91,10 @@ def test_counts_equal_repeated_rows(draw):
     repeated = cp.probit("s ~ x + z", data.loc[data.index.repeat(data["w"])])
     assert_allclose(weighted.tidy(), repeated.tidy(), rtol=1e-4, atol=1e-12)
     assert weighted.llf == pytest.approx(repeated.llf)
+
+
+def test_a_dummy_for_each_short_history_is_warned_of():
+    x, u = np.random.default_rng(0).normal(size=(2, 400))
+    data = pd.DataFrame({"x": x, "person": np.arange(400) // 16, "y": x + u > 0})
+    with pytest.warns(cp.InferenceWarning, match="incidental"):
+        cp.probit("y ~ x + C(person)", data)
