@@ -19,6 +19,10 @@ def pick(values: Any, rows: Any) -> Any:
     return None if values is None else values[rows]
 
 
+def dense(A: Matrix) -> Array:
+    return A.toarray() if sparse.issparse(A) else A
+
+
 def dummies(codes: Codes, levels: int | None = None) -> Matrix:
     """A sparse matrix with one row for each code, and a 1 in the column that it names."""
     n = len(codes)

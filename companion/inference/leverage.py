@@ -20,15 +20,8 @@ from functools import cached_property
 
 import numpy as np
 
-from companion.arrays import Array, Codes, Mask, Matrix, cluster_sums, rows_by_size
-from companion.numerics.linear import (
-    BLOCK_CELLS,
-    dense,
-    gram,
-    quadratic_forms,
-    row_blocks,
-    scale_rows,
-)
+from companion.arrays import Array, Codes, Mask, Matrix, cluster_sums, dense, rows_by_size
+from companion.numerics.linear import BLOCK_CELLS, gram, quadratic_forms, row_blocks, scale_rows
 
 SLIGHT = 0.0015  # units with less leverage move a critical value by under 0.1%
 SLIGHT_IN_BULK = 0.015  # under 1%, which will do when every row of the data is predicted

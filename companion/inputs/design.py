@@ -11,7 +11,7 @@ from formulaic.parser.types import Factor, Term
 from formulaic.transforms.contrasts import TreatmentContrasts
 from scipy.sparse import issparse
 
-from companion.arrays import Array, Codes, Matrix
+from companion.arrays import Array, Codes, Matrix, dense
 from companion.errors import InputError, listing
 from companion.inputs.formula import Side, column_in_C, is_bare_column, is_column
 from companion.inputs.frame import Frame, Labels
@@ -110,10 +110,10 @@ class Design:
             values = fitted[name].codes if name in self.labelled else fitted[name]
             ranks = np.linspace(0, fitted.n - 1, ROWS_CHECKED, dtype=int)
             some = fitted.take(np.argsort(values)[ranks])
-            whole = _dense(part.unchecked_matrix(some))
+            whole = dense(part.unchecked_matrix(some))
             rows = np.arange(ROWS_CHECKED)
             for few in (rows[: ROWS_CHECKED // 4], rows[:-4:-1]):
-                alone = _dense(part.unchecked_matrix(some.take(few)))
+                alone = dense(part.unchecked_matrix(some.take(few)))
                 same = np.isclose(alone, whole[few], rtol=SAME_VALUE, atol=0).all(axis=0)
                 if not same.all():
                     raise InputError(
@@ -200,10 +200,6 @@ def split_factors(side: Side, frame: Frame) -> tuple[dict[str, Codes], Side]:
     return factors, Side.of(others) if factors else side
 
 
-def _dense(X: Matrix) -> Array:
-    return X.toarray() if issparse(X) else X
-
-
 def _factor_column(part: Factor, frame: Frame) -> str | None:
     if is_column(part) and isinstance(frame[part.expr], Labels):
         return part.expr
@@ -233,7 +229,7 @@ def _require_finite(X: Matrix, names: tuple[str, ...]) -> None:
     columns = X.tocsc() if issparse(X) else X
     largest = []
     for at, name in enumerate(names):
-        column = _dense(columns[:, [at]])
+        column = dense(columns[:, [at]])
         if count := np.sum(~np.isfinite(column)):
             raise InputError(
                 f"{name!r} is infinite or undefined in {count:,} rows. "

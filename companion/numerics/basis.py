@@ -9,9 +9,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg, sparse
 
-from companion.arrays import Array, Mask, Matrix
+from companion.arrays import Array, Mask, Matrix, dense
 from companion.errors import IdentificationError, InputError
-from companion.numerics.linear import dense, gram
+from companion.numerics.linear import gram
 
 MAX_COEFFICIENTS = 5_000
 RANK_TOLERANCE = 1e-7  # a column is redundant if the others leave less of its spread than this

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import sparse
 
-from companion.arrays import Array, Matrix
+from companion.arrays import Array, Matrix, dense
 
 BLOCK_CELLS = 2**21  # 16 MB: large enough to hide Python's overhead
 
@@ -13,10 +13,6 @@ BLOCK_CELLS = 2**21  # 16 MB: large enough to hide Python's overhead
 def row_blocks(n: int, size: int = 8192) -> list[slice]:
     """Consecutive slices of n rows, for work whose temporaries would outgrow the data."""
     return [slice(start, start + size) for start in range(0, n, size)]
-
-
-def dense(A: Matrix) -> Array:
-    return A.toarray() if sparse.issparse(A) else A
 
 
 def unit_rows(k: int) -> Matrix:

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy import linalg
 
-from companion.arrays import Array, Mask, Matrix, cluster_sums
+from companion.arrays import Array, Mask, Matrix, cluster_sums, dense
 from companion.errors import IdentificationError, InputError, listing
 from companion.inference.estimates import Estimates
 from companion.inference.hypotheses import Test, chi2, wald
@@ -19,7 +19,7 @@ from companion.inputs.formula import Side, parse, parse_side
 from companion.inputs.sample import Sample, column_names, prepare
 from companion.numerics.basis import RANK_TOLERANCE, Basis, orthogonalise
 from companion.numerics.fixed_effects import FixedEffects
-from companion.numerics.linear import dense, gram, scale_rows, side_by_side
+from companion.numerics.linear import gram, scale_rows, side_by_side
 from companion.regression.iv_result import IVResult, label_iv
 from companion.regression.many_instruments import stable_reduced_form
 from companion.regression.margins import build_around

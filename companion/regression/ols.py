@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from companion.arrays import Array, Matrix
+from companion.arrays import Array, Matrix, dense
 from companion.errors import IdentificationError, InputError, require_choice
 from companion.inference.absorbed import absorbed_equation, is_nested
 from companion.inference.covariance import sandwich
@@ -18,7 +18,7 @@ from companion.inputs.formula import parse
 from companion.inputs.sample import Sample, column_names, prepare
 from companion.numerics.basis import orthogonalise, require_spare_rows
 from companion.numerics.fixed_effects import FixedEffects
-from companion.numerics.linear import dense, gram
+from companion.numerics.linear import gram
 from companion.regression.absorbed_predictions import predict_with_effects
 from companion.regression.margins import absorbed_variables, build_around
 from companion.results.index_result import IndexResult

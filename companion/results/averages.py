@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from companion.arrays import Array, Codes, Matrix
+from companion.arrays import Array, Codes, Matrix, dense
 from companion.inputs.design import Design
 from companion.numerics.indices import chain, index_values, spans
-from companion.numerics.linear import dense
 from companion.results.predictions import Indices, Response
 from companion.results.scenarios import Scenario
 

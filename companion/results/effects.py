@@ -15,11 +15,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from companion.arrays import Array
+from companion.arrays import Array, dense
 from companion.errors import InputError, Notes, listing
 from companion.inputs.frame import Frame, Labels
 from companion.numerics.basis import MAX_COEFFICIENTS
-from companion.numerics.linear import dense, unit_rows
+from companion.numerics.linear import unit_rows
 from companion.results.averages import Average, Terms
 from companion.results.interpolation import interpolated
 from companion.results.labels import derive, part_of
