@@ -157,7 +157,7 @@ def double_selection(
     if choice.missed.any():
         sample.notes.append(
             f"Added {listing(pool.named(choice.missed))}, since the controls that the lassos left "
-            "out were jointly significant."
+            "out matter together."
         )
     if not (whole or choice.union.any()):
         sample.notes.append("The lasso selected no control, so this is OLS without the candidates.")
