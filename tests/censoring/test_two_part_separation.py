@@ -77,4 +77,4 @@ def test_losing_the_base_level_leaves_the_others_to_compare(states, estimator):
     with pytest.warns(cp.InferenceWarning, match="Separation"):
         fit = estimator("y ~ state", data)
     shares = data.groupby("state")["y"].transform("mean")
-    assert_allclose(fit.predict(), shares[data["state"] != "b"], rtol=1e-6)
+    assert_allclose(fit.predict(), shares, rtol=1e-6)
