@@ -48,6 +48,14 @@ def sparse(rng: np.random.Generator, n: int, clustered: bool = False) -> Outcome
     return {"double selection": check(), "partialling out": check(method="partialling-out")}
 
 
+def middling(rng: np.random.Generator, n: int, s: int) -> Outcomes:
+    """As many candidates as rows. Together the s confounders have the variance of the noise."""
+    X = rng.normal(size=(n, n))
+    v, e = rng.normal(size=(2, n))
+    data = _frame(X)
+    return {"effect": _covers(data, X[:, :s].sum(axis=1) / np.sqrt(s), v, e, controls=data.columns)}
+
+
 def unequal(rng: np.random.Generator, n: int, count: int) -> Outcomes:
     group = unequal_clusters(count, n)
     checks = {}
@@ -123,6 +131,17 @@ STUDIES = [
             400,
         )
         for count in CLUSTER_COUNTS
+    ),
+    *(
+        Study(
+            f"Double selection, {s} middling confounders",
+            "As many independent candidates as rows. The confounders explain half of the treatment",
+            partial(middling, s=s),
+            None,
+            200,
+            400,
+        )
+        for s in (10, 20)
     ),
     Study(
         "Double selection, panel",

@@ -106,7 +106,8 @@ def double_selection(
         jackknife the penalty allows for fixed effects and for few clusters, and controls are
         also sought within and between clusters. And controls that matter only together, such as
         age and its square, are added: by an F test if there are two rows for each candidate, and
-        otherwise in pairs, among up to 5,000. So the other kinds may select differently.
+        otherwise in pairs or at a false discovery rate of a tenth, among up to 5,000. So the other
+        kinds may select differently.
 
     Examples
     --------
@@ -115,7 +116,7 @@ def double_selection(
     >>> others = growth.columns.drop(["growth", "GDP60"])
     >>> fit = cp.double_selection("growth ~ GDP60", growth, controls=others)
     >>> print(fit.params["GDP60"].round(4), len(fit.selected))
-    -0.0136 9
+    -0.0133 12
     """
     # Read the data.
     require_choice("method", method, METHODS)

@@ -10,6 +10,7 @@ from scipy import linalg, special
 
 from companion.arrays import Array, Codes, Mask, cluster_sums
 from companion.highdim.controls import DETERMINED, ROWS_PER_TESTED, SIGNIFICANT
+from companion.highdim.discoveries import near_misses
 from companion.highdim.overfitting import constant_within
 from companion.highdim.pairs import missed_pairs
 from companion.inference.jackknife import WHOLE
@@ -22,7 +23,7 @@ REDUNDANT = 1e-8  # of a column's square: well above what that jitter leaves
 def overlooked(
     T: Array, X: Array, selected: Mask, original: Array, rows: int, cluster: Codes | None
 ) -> Mask:
-    """The columns that matter only together: any such if the rows allow, and otherwise pairs.
+    """The columns that matter only together: any such, or with few rows pairs and near misses.
 
     X is what the kept controls leave of the ``original`` columns, with ``rows`` degrees of freedom.
     """
@@ -40,7 +41,9 @@ def overlooked(
     if tested.sum() <= room:
         missed[columns] = missed_controls(T, X[:, columns], selected[columns], rows, cluster)
     else:
-        missed[columns] = missed_pairs(T, X[:, columns], selected[columns], room, cluster)
+        pairs = missed_pairs(T, X[:, columns], selected[columns], room, cluster)
+        singles = near_misses(T, X[:, columns], selected[columns] | pairs, room, cluster)
+        missed[columns] = pairs | singles
     return missed
 
 

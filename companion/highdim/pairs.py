@@ -38,7 +38,7 @@ def missed_pairs(T: Array, X: Array, selected: Mask, room: int, cluster: Codes |
     chosen = selected.copy()
     for target in T.T:
         while len(paired) and chosen.sum() + 2 <= room:
-            t = _t_ratios(target, differences, Z[:, chosen], cluster)
+            t = t_ratios(target, differences, Z[:, chosen], cluster)
             if t.max() < critical:
                 break
             j = paired[t.argmax()]
@@ -58,7 +58,7 @@ def _partners(Z: Array) -> tuple[Codes, Array]:
     return partner, np.einsum("ij,ij->j", Z, Z[:, partner]) / n
 
 
-def _t_ratios(target: Array, W: Array, chosen: Array, cluster: Codes | None) -> Array:
+def t_ratios(target: Array, W: Array, chosen: Array, cluster: Codes | None) -> Array:
     """The robust |t| of each column of W, if it alone joined the ``chosen`` columns."""
     u, _ = partial_out(chosen, target)
     left, _ = partial_out(chosen, W)

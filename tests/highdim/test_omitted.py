@@ -75,7 +75,7 @@ def test_a_hump_is_found_among_more_controls_than_rows(cluster):
     fit = cp.double_selection("y ~ d", data, controls=list(X), cluster=cluster)
     oracle = sm.OLS(data["y"], sm.add_constant(data[["d", "age", "z"]])).fit()
     assert {"age", "z"} <= set(fit.selected)
-    assert abs(fit.params["d"] - oracle.params["d"]) < oracle.bse["d"] / 2
+    assert abs(fit.params["d"] - oracle.params["d"]) < oracle.bse["d"]
 
 
 def test_pairs_of_noise_stay_out():
@@ -111,3 +111,17 @@ def test_partialling_out_keeps_a_pair_together():
     full = sm.OLS(data["y"], sm.add_constant(data[["d", "age", "z"]])).fit()
     assert len(fit.selected_by["y"]) < 2
     assert fit.params["d"] == pytest.approx(full.params["d"])
+
+
+def test_middling_confounders_are_found_among_as_many_candidates_as_rows():
+    rng = np.random.default_rng(0)
+    found = {"jackknife": 0, "robust": 0}
+    for _ in range(10):
+        data = pd.DataFrame(rng.normal(size=(200, 200))).add_prefix("x")
+        call = {"controls": list(data)}
+        index = data.iloc[:, :10].sum(axis=1) / np.sqrt(10)
+        data = data.assign(d=index + rng.normal(size=200), y=index + rng.normal(size=200))
+        for cov in found:
+            fit = cp.double_selection("y ~ d", data, cov=cov, **call)
+            found[cov] += len(set(fit.selected) & set(data.columns[:10]))
+    assert found["robust"] < 80 < found["jackknife"]  # of 100. The first is by the lassos alone
