@@ -43,6 +43,8 @@ class Labels:
 
     def without_unused(self) -> "Labels":
         used = np.bincount(self.codes, minlength=len(self.levels)) > 0
+        if used.all():
+            return self
         new_code = used.cumsum() - 1
         return Labels(new_code[self.codes], tuple(compress(self.levels, used)), self.declared)
 

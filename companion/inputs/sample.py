@@ -130,6 +130,8 @@ def prepare(
         raise InputError(f"The data exceed the limit of {MAX_CELLS:,} cells.")
 
     frame, used, gaps = read(data, names, factors)
+    coded = {name: Labels.of(frame[name]) for name in set(labels) - {weights}}
+    frame = Frame(frame | coded, frame.index)  # once, since several steps need their codes
     notes = Notes()
     if gaps:
         dropped = f"{np.sum(~used):,} of {len(data):,} rows"
@@ -170,7 +172,9 @@ def column_names(option: str, value: Any) -> tuple[str, ...]:
 
 def codes_of(values: Any) -> Codes:
     """Each row's position among a column's distinct values, in their order."""
-    return pd.factorize(values.codes if isinstance(values, Labels) else values, sort=True)[0]
+    if isinstance(values, Labels):
+        return values.without_unused().codes
+    return pd.factorize(values, sort=True)[0]
 
 
 def require_varying(name: str, y: Array) -> None:

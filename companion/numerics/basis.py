@@ -110,9 +110,13 @@ def _triangular_factor(centred: Array, means: Array) -> tuple[Array, Array]:
     spread = np.maximum(np.sqrt(cross.diagonal()), CONSTANT * np.sqrt(len(centred)) * abs(means))
     spread[spread == 0] = 1
     # Cholesky's method is quickest, but squares the condition number, so hard cases use QR.
-    R, failed = linalg.lapack.dpotrf(cross / np.outer(spread, spread))
+    # A column of zeros, such as an absorbed intercept, is no hard case: it is lent a length.
+    lent = np.diag(cross.diagonal() == 0)
+    R, failed = linalg.lapack.dpotrf(cross / np.outer(spread, spread) + lent)
     if failed or linalg.lapack.dpocon(R, 1)[0] < WELL_CONDITIONED:
         R = np.linalg.qr(centred / spread, mode="r")
+    else:
+        R = R - lent
     return R, spread
 
 

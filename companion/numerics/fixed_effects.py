@@ -50,6 +50,8 @@ class FixedEffects:
             for j, column in enumerate(A.T):
                 left[:, j] = self.residuals(column)
             return left
+        if A.min() == A.max():
+            return np.zeros(len(A))
         centred = A - np.average(A, weights=self.w)
         left = centred - self.fitted(self.coefficients(centred), self.factors)
         explained = np.linalg.norm(left) <= RANK_TOLERANCE * np.linalg.norm(centred)
