@@ -161,7 +161,11 @@ class Series(Learner):
             return fits
         low = training.T.min(axis=0)
         high = training.T.max(axis=0)
-        return {name: Bounded(fit, low, high) for name, fit in fits.items()}
+        bounded: dict[str, Predictor] = {}
+        for name, fit in fits.items():
+            is_line = name == FALLBACK and not self.probability  # may be right about a far-out row
+            bounded[name] = fit if is_line else Bounded(fit, low, high)
+        return bounded
 
     def _members(
         self, training: Training, linear: Selection, series: Selection

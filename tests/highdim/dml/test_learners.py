@@ -241,3 +241,13 @@ def test_many_noisy_measures_of_a_few_causes():
     y = causes.sum(axis=1) + rng.normal(size=1200)
     errors = y[200:] - Series().fit(X[:200], y[:200]).predict(X[200:])
     assert np.mean(errors**2) < 1.5
+
+
+@pytest.mark.filterwarnings("ignore::companion.InferenceWarning")
+def test_the_default_follows_a_line_out_to_a_far_row():
+    x, v, e = np.random.default_rng(0).normal(size=(3, 200))
+    x[0] = 30
+    data = pd.DataFrame({"x": x, "d": x + v, "y": 2 * x + e})
+    line = cp.ols("y ~ d + x", data)
+    fit = cp.dml("y ~ d", data, controls="x", repeats=1)
+    assert abs(fit.params["d"] - line.params["d"]) < line.bse["d"]
