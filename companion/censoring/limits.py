@@ -71,7 +71,7 @@ class Limits:
         self._check_beyond(name, y, "right", right, sample.notes)
         y = y.clip(left, right)
         uncensored = int(np.sum((left < y) & (y < right)))
-        _require_scale(name, y, uncensored, sample.n)
+        _require_scale(name, y, uncensored, sample.n, sample.notes)
 
         limits_unused = uncensored == sample.n and (self.left, self.right) != (None, None)
         if limits_unused or self.left is not None:
@@ -180,7 +180,7 @@ def _values(limit: Limit, frame: Frame, absent: float) -> Any:
     return np.float64(absent if limit is None else limit)
 
 
-def _require_scale(name: str, y: Array, uncensored: int, n: int) -> None:
+def _require_scale(name: str, y: Array, uncensored: int, n: int, notes: Notes) -> None:
     """Refuse an outcome that says only on which side of one point the latent variable lies."""
     low = y.min()
     high = y.max()
@@ -191,7 +191,7 @@ def _require_scale(name: str, y: Array, uncensored: int, n: int) -> None:
     if uncensored == 0:
         raise IdentificationError(
             f"There are no uncensored observations: all {n:,} values of {name!r} are at a "
-            f"limit.{advice}"
+            f"limit.{advice} {' '.join(notes)}".strip()
         )
     require_varying(name, y)
     if is_binary and uncensored < n:

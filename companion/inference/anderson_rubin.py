@@ -72,7 +72,9 @@ def invert(is_accepted: Callable[[float], bool], edges: Array, estimate: float) 
     far = 2 * np.abs([*points, estimate]).max()  # a value beyond every edge
     intervals: list[tuple[float, float]] = []
     for low, high in pairwise([-np.inf, *points, np.inf]):
-        if is_accepted((max(low, -far) + min(high, far)) / 2):
+        # A search can miss a narrow gap, so the estimate speaks for its own stretch.
+        middle = (max(low, -far) + min(high, far)) / 2
+        if is_accepted(estimate if low < estimate < high else middle):
             continues_the_last = bool(intervals) and intervals[-1][1] == low
             start = intervals.pop()[0] if continues_the_last else low
             intervals.append((start, high))

@@ -5,6 +5,7 @@ from numpy.testing import assert_allclose
 from scipy import optimize, stats
 
 import companion as cp
+from companion.inference.anderson_rubin import invert
 from tests.reference import cases, reference_data
 
 weak = pytest.mark.filterwarnings("ignore:The instruments are weak")
@@ -249,3 +250,8 @@ def test_cells_within_clusters_are_as_strong_as_without_clustering(instruments):
     unclustered = cp.iv("y ~ d", data, instruments=instruments, absorb="site")
     assert fit.first_stage_f == pytest.approx(unclustered.first_stage_f)
     assert np.ptp(fit.conf_int().loc["d"]) < 5 * fit.bse["d"]
+
+
+def test_a_gap_that_the_search_missed_does_not_empty_the_set():
+    found = invert(lambda theta: abs(theta) > 1e-3, edges=np.array([]), estimate=10.0)
+    assert found.span == (-np.inf, np.inf)
