@@ -30,6 +30,11 @@ def dummies(codes: Codes, levels: int | None = None) -> Matrix:
     return sparse.csr_array((np.ones(n), codes, np.arange(n + 1)), shape)
 
 
+def count_units(n: int, cluster: Codes | None) -> int:
+    """The number of independent draws in n rows: clusters if there are any, else the rows."""
+    return n if cluster is None else int(cluster.max()) + 1
+
+
 def cluster_sums(A: Matrix, cluster: Codes | None, count: int | None = None) -> Matrix:
     """The rows of A added up within clusters, if there are any. There are ``count`` of them."""
     if cluster is None:

@@ -196,6 +196,10 @@ class LatentResult(IndexResult):
         bounds = None if kind == "probability" else self._limits.values
         return self._view(kind).predict(data, se, bounds, extra=self._limits.side.variables)
 
+    @property
+    def _support(self) -> Limits:
+        return self._limits
+
     def _view(self, kind: str | None) -> View:
         kind = self._kind(kind)
         bounds = (0, 1) if kind == "probability" else (-np.inf, np.inf)

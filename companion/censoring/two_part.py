@@ -24,10 +24,16 @@ from companion.inputs.sample import Sample, prepare
 from companion.numerics import normal
 from companion.numerics.basis import orthogonalise, require_spare_rows
 from companion.numerics.likelihood import IndexLikelihood
-from companion.regression.poisson import exponential, fit_poisson, nonnegative, poisson_terms
+from companion.regression.poisson import (
+    NonnegativeResult,
+    exponential,
+    fit_poisson,
+    nonnegative,
+    poisson_terms,
+    positive_mean,
+)
 from companion.regression.probit import ProbitResult, fit_unseparated, probit_terms
 from companion.results.certainty import Certainty
-from companion.results.index_result import IndexResult
 from companion.results.labels import label, part_of, terms_of
 from companion.results.predictions import Indices
 from companion.results.result import Result
@@ -38,9 +44,9 @@ KINDS = ("overall", "positive", "probability")
 
 def overall_mean(frame: Frame, c: Array, index: Array) -> tuple[Array, list[Array]]:
     """E[Y | X] = Phi(c) exp(index), with its derivatives by c = Z'gamma and index = X'beta."""
-    positive_mean = np.exp(index)
-    mean = normal.cdf(c) * positive_mean
-    return mean, [normal.density(c) * positive_mean, mean]
+    if_positive = np.exp(index)
+    mean = normal.cdf(c) * if_positive
+    return mean, [normal.density(c) * if_positive, mean]
 
 
 def two_part(
@@ -110,7 +116,7 @@ def two_part(
 
     # Label.
     fit = fit.unscaled(first.basis, basis)
-    return _label(name, (probit_design, design), fit, sample, first.sample, Y, certainty)
+    return _label(name, (probit_design, design), fit, sample, Y, certainty)
 
 
 def _equation(part: IndexLikelihood, theta: Array, rows: Codes) -> Equation:
@@ -120,12 +126,11 @@ def _equation(part: IndexLikelihood, theta: Array, rows: Codes) -> Equation:
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class TwoPartResult(IndexResult):
+class TwoPartResult(NonnegativeResult):
     """A two-part fit. ``params`` is beta, and ``participation`` is the probit, as a result."""
 
     participation: ProbitResult
     _can_be_positive: Mask  # false in the fitted rows that are certain to be zero
-    _positive_mean: float
 
     def predict(
         self, data: pd.DataFrame | None = None, *, kind: str = "overall", se: bool = False
@@ -150,15 +155,7 @@ class TwoPartResult(IndexResult):
             return self.participation._view(kind)
         if kind == "positive":
             return self._positive_view()
-        return View(
-            self,
-            self._indices,
-            overall_mean,
-            "the overall mean",
-            bounds=(0, np.inf),
-            certainty=self._certainty,
-            otherwise=(self._positive_mean, 0),
-        )
+        return self._mean_view(overall_mean, "the overall mean")
 
     def _positive_view(self) -> View:
         indices = self._indices.only(1)
@@ -177,12 +174,12 @@ def _label(
     designs: tuple[Design, Design],
     fit: Estimates,
     sample: Sample,
-    probit_sample: Sample,
     Y: Array,
     certainty: Certainty | None,
 ) -> TwoPartResult:
-    """Label both parts. The probit was fitted to the rows of ``probit_sample``."""
+    """Label both parts."""
     is_positive = Y > 0
+    is_uncertain = np.full(sample.n, True) if certainty is None else certainty.fitted
     probit_names, names = (design.names for design in designs)
     p = len(probit_names)
     title = f"Two-part model for {name}"
@@ -197,7 +194,7 @@ def _label(
         ProbitResult,
         f"Probit for {name} > 0",
         probit_names,
-        nobs=probit_sample.n,
+        nobs=int(is_uncertain.sum()),
         _indices=indices.only(0),
         _certainty=certainty,
     )
@@ -211,7 +208,7 @@ def _label(
         details={"Positive": int(is_positive.sum())},
         participation=participation,
         _indices=indices,
-        _can_be_positive=is_positive | probit_sample.used[sample.used],
+        _can_be_positive=is_positive | is_uncertain,
         _certainty=certainty,
-        _positive_mean=float(np.average(Y, weights=sample.unit_weights * is_positive)),
+        _positive_mean=positive_mean(Y, sample.unit_weights),
     )

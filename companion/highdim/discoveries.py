@@ -7,7 +7,7 @@ biases add up. Here a share of the entries may be false, and the bar falls as mo
 import numpy as np
 from scipy import special
 
-from companion.arrays import Array, Codes, Mask
+from companion.arrays import Array, Codes, Mask, count_units
 from companion.highdim.controls import root_mean_square
 from companion.highdim.pairs import t_ratios
 
@@ -29,7 +29,7 @@ def near_misses(T: Array, X: Array, selected: Mask, room: int, cluster: Codes | 
     """
     n, p = X.shape
     Z = X / root_mean_square(X)
-    units = n if cluster is None else int(cluster.max()) + 1
+    units = count_units(n, cluster)
     chosen = selected.copy()
     for target in T.T:
         for s in range(chosen.sum(), min(room, p)):

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from companion.arrays import Array, Codes, Mask, cluster_sums
+from companion.arrays import Array, Codes, Mask, cluster_sums, count_units
 from companion.errors import IdentificationError, InputError, require_flag
 from companion.highdim.controls import candidates, root_mean_square
 from companion.highdim.overfitting import Overfitting
@@ -96,7 +96,7 @@ def plug_in_lasso(
 
 def cut_off(n: int, p: int, cluster: Codes | None, c: float = MARGIN) -> float:
     """The t ratio that a column must pass: c times the normal's quantile at 1 - alpha / 2p."""
-    units = n if cluster is None else int(cluster.max()) + 1
+    units = count_units(n, cluster)
     alpha = FALSE_ENTRY / np.log(units)
     return float(-c * special.ndtri(alpha / (2 * p)))
 

@@ -90,36 +90,43 @@ def reference_for(gaps: Estimates) -> Reference:
     return Reference(q, eta - q + 1, (eta - q + 1) / eta)
 
 
-def joint_test(gaps: Estimates) -> Test:
-    """The Wald test that all the estimates are zero. If V is short of rank, so is the test."""
+def joint_test(gaps: Estimates, *, or_largest_t: bool = False) -> Test:
+    """The Wald test that all the estimates are zero. If V is short of rank, so is the test.
+
+    With ``or_largest_t``, Bonferroni's test is used if it would have more power.
+    """
     distinct = _orthogonal(gaps)
     test = wald(distinct.theta, distinct.V)
-    return test if test.df < len(gaps.theta) else reference_for(distinct).test(test.statistic)
+    if len(distinct.theta) < len(gaps.theta):
+        return test
+    reference = reference_for(distinct)
+    if or_largest_t and _lacks_power(reference, gaps):
+        return largest_t_test(gaps)
+    return test if test.df < len(gaps.theta) else reference.test(test.statistic)
 
 
-def largest_t_test(gaps: Estimates) -> Test | None:
-    """Bonferroni's test that all the estimates are zero, if Wald's would have less power.
+def largest_t_test(gaps: Estimates) -> Test:
+    """Bonferroni's test that all q estimates are zero: q times the smallest p-value."""
+    q = len(gaps.theta)
+    t = abs(gaps.theta) / np.sqrt(gaps.V.diagonal())
+    pvalues = 2 * special.stdtr(gaps.degrees_of_freedom(np.eye(q)), -t)
+    return Test(float(t.max()), q, min(q * float(pvalues.min()), 1.0), "max t")
+
+
+def _lacks_power(reference: Reference, gaps: Estimates) -> bool:
+    """Whether Wald's test has less power than Bonferroni's, to judge by the design alone.
 
     With few treated clusters each variance can be estimated, but their joint covariance cannot,
-    and Wald's critical value becomes huge. The choice depends on the design, not the outcomes.
+    and Wald's critical value becomes huge.
     """
-    q = len(gaps.theta)
+    q = reference.q
     if q == 1 or not gaps.satterthwaite:
-        return None
-    distinct = _orthogonal(gaps)
-    if len(distinct.theta) < q:
-        return None
-    reference = reference_for(distinct)
+        return False
     if reference.df >= q:  # keep Wald's test, which does not depend on how a factor is coded
-        return None
-    df = gaps.degrees_of_freedom(np.eye(q))
-    bars = critical_value(USUAL_ALPHA / q, df)
-    # Wald's statistic adds up q squares. Would it reject if each were at Bonferroni's bar?
-    if q * np.median(bars) ** 2 >= reference.critical(USUAL_ALPHA):
-        return None
-    t = abs(gaps.theta) / np.sqrt(gaps.V.diagonal())
-    pvalues = 2 * special.stdtr(df, -t)
-    return Test(float(t.max()), q, min(q * float(pvalues.min()), 1.0), "max t")
+        return False
+    bars = critical_value(USUAL_ALPHA / q, gaps.degrees_of_freedom(np.eye(q)))
+    # Wald's statistic adds up q squares. Would it accept even if each were at Bonferroni's bar?
+    return bool(q * np.median(bars) ** 2 < reference.critical(USUAL_ALPHA))
 
 
 def _orthogonal(gaps: Estimates) -> Estimates:

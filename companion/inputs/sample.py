@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from companion.arrays import Array, Codes, Mask, pick
+from companion.arrays import Array, Codes, Mask, count_units, pick
 from companion.errors import IdentificationError, InputError, Notes, listing, require_choice
 from companion.inputs.columns import read
 from companion.inputs.design import Design, build, outcome_of
@@ -41,7 +41,7 @@ class Sample:
     @cached_property
     def units(self) -> int:
         """The number of independent draws: clusters if there are any, else rows."""
-        return self.n if self.cluster is None else int(self.cluster.max()) + 1
+        return count_units(self.n, self.cluster)
 
     @property
     def mean_weight(self) -> float:

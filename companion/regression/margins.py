@@ -15,6 +15,7 @@ from companion.arrays import Matrix
 from companion.inputs.design import Design, build
 from companion.inputs.formula import Side, is_column, plain
 from companion.inputs.frame import Frame, Labels
+from companion.inputs.sample import codes_of
 from companion.numerics.fixed_effects import FixedEffects
 from companion.results.predictions import Indices
 
@@ -48,7 +49,7 @@ def absorbed_variables(indices: Indices, absorbed: Sequence[str]) -> list[str]:
     if not absorbed:
         return []
     frame = indices.frame
-    effects = FixedEffects([Labels.of(frame[name]).codes for name in absorbed], np.ones(frame.n))
+    effects = FixedEffects([codes_of(frame[name]) for name in absorbed], np.ones(frame.n))
     alone = {name: plain(name).terms[-1] for name in indices.designs[0].variables}
     return [name for name, term in alone.items() if _is_absorbed(term, frame, effects)]
 

@@ -1,6 +1,6 @@
 """Poisson regression: a model of log E[Y | X] for any outcome of zero or more (Chapter 5)."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,7 +22,7 @@ from companion.numerics.newton import newton
 from companion.results.certainty import Certainty
 from companion.results.index_result import IndexResult
 from companion.results.labels import label, terms_of
-from companion.results.predictions import Indices
+from companion.results.predictions import Indices, Response
 from companion.results.view import View
 
 
@@ -96,15 +96,29 @@ def poisson(
         _terms=terms_of(design),
         _indices=Indices([design], fit, sample.frame, sample.weights),
         _certainty=Certainty.of(sample, fitted, X, np.full(sample.n, -1), basis.null),
-        _positive_mean=float(np.average(Y, weights=fitted.unit_weights * (Y > 0))),
+        _positive_mean=positive_mean(Y, fitted.unit_weights),
     )
 
 
+def positive_mean(Y: Array, w: Array) -> float:
+    """What a row would typically have, if it defied a prediction of exactly zero."""
+    return float(np.average(Y, weights=w * (Y > 0)))
+
+
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class PoissonResult(IndexResult):
-    """A Poisson fit. ``params`` are effects on the log of the mean."""
+class NonnegativeResult(IndexResult):
+    """A model of the mean of an outcome that cannot be below zero."""
 
     _positive_mean: float
+
+    def _mean_view(self, mean: Response, subject: str) -> View:
+        view = View(self, self._indices, mean, subject, bounds=(0, np.inf))
+        return replace(view, certainty=self._certainty, otherwise=(self._positive_mean, 0))
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class PoissonResult(NonnegativeResult):
+    """A Poisson fit. ``params`` are effects on the log of the mean."""
 
     def predict(self, data: pd.DataFrame | None = None, *, se: bool = False) -> Any:
         """exp(X'beta) for the fitted rows or ``data``. ``se=True`` adds errors and 95% intervals.
@@ -115,15 +129,7 @@ class PoissonResult(IndexResult):
 
     def _view(self, kind: str | None) -> View:
         require_choice("kind", kind or "mean", ["mean"])
-        return View(
-            self,
-            self._indices,
-            exponential,
-            "the mean",
-            bounds=(0, np.inf),
-            certainty=self._certainty,
-            otherwise=(self._positive_mean, 0),
-        )
+        return self._mean_view(exponential, "the mean")
 
 
 def exponential(frame: Frame, index: Array) -> tuple[Array, list[Array]]:

@@ -71,6 +71,16 @@ class IndexResult(Result):
         """
         return average_prediction(self._view(kind), at, by, data)
 
+    @property
+    def _by_equation(self) -> list[Indices]:
+        """Each equation in the rows to which it is fitted, for comparing two fits."""
+        return [self._indices]
+
+    @property
+    def _support(self) -> object:
+        """Any limits on the outcome. Two likelihoods compare only if these are the same."""
+        return None
+
     def _predict_through_link(self, data: pd.DataFrame | None, se: bool) -> Any:
         """Predictions of a rising function of one index, which also carries its interval."""
         view = self._view(None)

@@ -1,20 +1,18 @@
 """The likelihood-ratio test of one fit against a larger one (Chapter 2)."""
 
-from typing import Any
-
 import numpy as np
 
 from companion.errors import InputError
 from companion.inference.hypotheses import Test, chi2
 from companion.numerics.basis import orthogonalise
 from companion.numerics.linear import side_by_side
+from companion.results.index_result import IndexResult
 from companion.results.predictions import Indices
-from companion.results.result import Result
 
 SAME_MAXIMUM = 1e-6  # two log-likelihoods this close differ only by Newton's tolerance
 
 
-def lr_test(restricted: Result, full: Result) -> Test:
+def lr_test(restricted: IndexResult, full: IndexResult) -> Test:
     r"""The likelihood-ratio test, :math:`2(\ell_{full} - \ell_{restricted})` (Chapter 2).
 
     The statistic is chi-squared if the restricted model is true, with one degree of freedom for
@@ -30,7 +28,7 @@ def lr_test(restricted: Result, full: Result) -> Test:
     chi2(2) = 56.57, p < 0.0001
     """
     for fit in (restricted, full):
-        if not isinstance(fit, Result) or fit.llf is None or fit.cov_type != "classical":
+        if not isinstance(fit, IndexResult) or fit.llf is None or fit.cov_type != "classical":
             raise InputError(
                 "lr_test needs two likelihood fits with classical errors. Under any other errors "
                 "its statistic is not chi-squared: use the larger fit's wald_test."
@@ -38,9 +36,9 @@ def lr_test(restricted: Result, full: Result) -> Test:
     assert restricted.llf is not None and full.llf is not None
     if restricted.title != full.title:
         raise InputError(f"The fits are of different models: {restricted.title}; {full.title}.")
-    if getattr(restricted, "_limits", None) != getattr(full, "_limits", None):
+    if restricted._support != full._support:
         raise InputError("The fits have different limits, so their likelihoods cannot be compared.")
-    pairs = list(zip(_equations(restricted), _equations(full), strict=True))
+    pairs = list(zip(restricted._by_equation, full._by_equation, strict=True))
     for small, large in pairs:
         _require_same_rows(small, large)
 
@@ -54,11 +52,6 @@ def lr_test(restricted: Result, full: Result) -> Test:
     return chi2(max(2 * gain, 0), df)
 
 
-def _equations(fit: Any) -> list[Indices]:
-    """A selection model's two equations are fitted to different rows."""
-    return getattr(fit, "_by_equation", [fit._indices])
-
-
 def _require_same_rows(small: Indices, large: Indices) -> None:
     same = small.frame.index.equals(large.frame.index)
     if not same or not np.array_equal(small.weights, large.weights):  # type: ignore[arg-type]
@@ -68,11 +61,11 @@ def _require_same_rows(small: Indices, large: Indices) -> None:
         )
 
 
-def _parameters(fit: Result) -> int:
+def _parameters(fit: IndexResult) -> int:
     """How many were free to vary, counting any that separation has made infinite."""
     variances = fit.joint._inputs.covariance.diagonal()  # of the parameters as they were fitted
-    certainty = getattr(fit, "_certainty", None)
-    return int(np.count_nonzero(variances)) + (0 if certainty is None else certainty.count)
+    infinite = 0 if fit._certainty is None else fit._certainty.count
+    return int(np.count_nonzero(variances)) + infinite
 
 
 def _is_nested(small: Indices, large: Indices) -> bool:

@@ -13,7 +13,7 @@ from scipy import linalg, special
 from companion.arrays import Array
 from companion.errors import IdentificationError, InputError, listing
 from companion.inference.estimates import Estimates
-from companion.inference.hypotheses import Test, critical_value, joint_test, largest_t_test
+from companion.inference.hypotheses import Test, critical_value, joint_test
 from companion.numerics.linear import unit_rows
 from companion.results.expressions import linear_restrictions, value_and_gradient
 from companion.results.tables import Displayed, Table, footer, number, pvalue, require_digits
@@ -128,7 +128,7 @@ class Result(Displayed):
         if np.isnan(gaps.V).any():
             reasons = " ".join(self.notes)
             raise IdentificationError(f"{hypothesis!r} has no standard errors. {reasons}".strip())
-        test = largest_t_test(gaps) or joint_test(gaps)
+        test = joint_test(gaps, or_largest_t=True)
         if test.df < len(r):
             raise IdentificationError(
                 f"The {len(r)} restrictions repeat each other or outnumber the clusters. "

@@ -163,7 +163,7 @@ class HeckitResult(IndexResult):
 
     @property
     def _by_equation(self) -> list[Indices]:
-        """Each equation in the rows to which it is fitted, for comparing two fits."""
+        """The outcome's equation is fitted to the selected rows only."""
         return [self.selection._indices, _in_rows(self._indices, self._selected).only(1)]
 
     def _view(self, kind: str | None) -> View:

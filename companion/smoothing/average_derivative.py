@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from companion.arrays import Array, Codes, Mask, cluster_sums
+from companion.arrays import Array, Codes, Mask, cluster_sums, count_units
 from companion.errors import IdentificationError, Notes, listing
 from companion.inference.estimates import Estimates
 from companion.numerics.linear import row_blocks
@@ -134,7 +134,7 @@ def label_slopes(
         notes.warn(unknown)
 
     cluster = found.cluster if cluster is None else cluster
-    G = len(found.errors) if cluster is None else int(cluster.max()) + 1
+    G = count_units(len(found.errors), cluster)
     moves = cluster_sums(found.errors[:, known], cluster, G)
     shares = cluster_sums(found.weights[:, known] ** 2, cluster, G)
     df = min(float(satterthwaite(shares).min()), G - 1)
