@@ -20,8 +20,8 @@ from companion.smoothing.kernels import GAUSSIAN, Kernel
 from companion.smoothing.regression_bandwidths import (
     RULES,
     choose_bandwidth,
-    minimise_without_twins,
     read_bandwidths,
+    without_near_repeats,
 )
 from companion.smoothing.repeats import merge_repeats
 
@@ -143,7 +143,9 @@ def shared_bandwidth(
             )
         found = minimise(merge_repeats(rows), degree, kernel, progress)
     else:
-        found, _ = minimise_without_twins(rows, cluster, degree, kernel, notes, progress)
+        found = minimise(rows.grouped(cluster), degree, kernel, progress)
+        if cluster is None:
+            found, _ = without_near_repeats(rows, found, degree, kernel, notes, progress)
 
     # If only one stage curves, pooling it with the others has multiplied h^(4+d) by k.
     power = -1 / (4 + rows.d)

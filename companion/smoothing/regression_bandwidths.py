@@ -9,11 +9,12 @@ import pandas as pd
 from companion.arrays import Array, Codes
 from companion.errors import InputError, Notes, listing, require_choice
 from companion.smoothing.binned.local_fits import fits_at_rows
-from companion.smoothing.binned.rows import BinnedRows
+from companion.smoothing.binned.rows import BinnedRows, typical_bandwidth
 from companion.smoothing.binned.search import WIDEST, Minimum, minimise
 from companion.smoothing.kernels import Kernel
 from companion.smoothing.options import given_bandwidths
 from companion.smoothing.repeats import (
+    SUSPECT,
     merge_repeats,
     near_repeats,
     repeats_may_share_noise,
@@ -51,32 +52,41 @@ def choose_bandwidth(
         return Chosen(rule_of_thumb(rows, kernel))
 
     subject = f"Cross-validation for {outcome!r}"
-    if cluster is None and repeats_may_share_noise(rows):
-        # A row's twin would give its error away, and make the narrowest bandwidth look best.
-        found = minimise(merge_repeats(rows), degree, kernel, progress)
-        fitted = fits_at_rows(rows, found.h, degree, kernel).value
-        e = rows.outcomes() - fitted
-        if share_noise(value_labels(rows), np.nan_to_num(e[:, 0])):
+    found = minimise(rows.grouped(cluster), degree, kernel, progress)
+    if cluster is not None:
+        return Chosen(reported(found, subject, notes))
+
+    # A row's twin would give its error away, and make the narrowest bandwidth look best.
+    narrow = SUSPECT * typical_bandwidth(len(rows.distinct.w), rows.d) * rows.spread
+    h = np.maximum(found.h, narrow)  # a collapsed fit would hide what the twins share
+    if repeats_may_share_noise(rows) and _repeats_agree(rows, h, degree, kernel):
+        by_value = minimise(merge_repeats(rows), degree, kernel, progress)
+        if _repeats_agree(rows, by_value.h, degree, kernel):
             notes.append(
                 f"Rows with the same {listing(names)} share part of their error in {outcome!r}, "
                 "so cross-validation leaves them out together."
             )
-            return Chosen(reported(found, subject, notes), by_value=True)
-    found, labels = minimise_without_twins(rows, cluster, degree, kernel, notes, progress)
+            return Chosen(reported(by_value, subject, notes), by_value=True)
+    found, labels = without_near_repeats(rows, found, degree, kernel, notes, progress)
     return Chosen(reported(found, subject, notes), near_repeats=labels)
 
 
-def minimise_without_twins(
+def _repeats_agree(rows: BinnedRows, h: Array, degree: int, kernel: Kernel) -> bool:
+    """Whether rows at the same X have like residuals, from the fit with bandwidth h."""
+    e = rows.outcomes() - fits_at_rows(rows, h, degree, kernel).value
+    return share_noise(value_labels(rows), np.nan_to_num(e[:, 0]))
+
+
+def without_near_repeats(
     rows: BinnedRows,
-    cluster: Codes | None,
+    found: Minimum,
     degree: int,
     kernel: Kernel,
     notes: Notes,
     progress: bool | None,
 ) -> tuple[Minimum, Codes | None]:
-    """Leave out rows or clusters. If rows nearly repeat each other, search again and label them."""
-    found = minimise(rows.grouped(cluster), degree, kernel, progress)
-    cells = near_repeats(rows, found.h) if cluster is None else None
+    """If what was ``found`` is narrow because rows nearly repeat, search again and label them."""
+    cells = near_repeats(rows, found.h)
     if cells is None:
         return found, None
     notes.append(
