@@ -126,7 +126,8 @@ def _lacks_power(reference: Reference, gaps: Estimates) -> bool:
         return False
     bars = critical_value(USUAL_ALPHA / q, gaps.degrees_of_freedom(np.eye(q)))
     # Wald's statistic adds up q squares. Would it accept even if each were at Bonferroni's bar?
-    return bool(q * np.median(bars) ** 2 < reference.critical(USUAL_ALPHA))
+    # The lowest bar is the one to match, or a few tiny levels would hide a large one's effect.
+    return bool(q * bars.min() ** 2 < reference.critical(USUAL_ALPHA))
 
 
 def _orthogonal(gaps: Estimates) -> Estimates:
