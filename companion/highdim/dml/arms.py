@@ -1,6 +1,7 @@
 """Keep the rows in which an average effect can be estimated: levels that have both arms."""
 
 import numpy as np
+from formulaic.parser.types import Term
 
 from companion.arrays import Array, Codes, Mask
 from companion.errors import IdentificationError, InputError, listing
@@ -28,10 +29,7 @@ def with_both_arms(sample: Sample, sides: list[Side], controls: Side, on_treated
     if kept.all():
         return sample
     if not kept.any():
-        raise IdentificationError(
-            f"No overlap: no level of {named} has both values of {names[-1]!r}. Remove "
-            "that factor from the controls, and cluster by it."
-        )
+        raise IdentificationError(_no_overlap(D, names[-1], factors))
     lacking = "treated or untreated rows" if len(names) == 2 else f"a value of {names[2]!r}"
     averaged = D == 1 if on_treated else np.ones(sample.n, dtype=bool)
     is_many = np.mean(~kept[averaged]) > FEW_SET_ASIDE
@@ -40,6 +38,20 @@ def with_both_arms(sample: Sample, sides: list[Side], controls: Side, on_treated
         f"level of {named} lacks {lacking}. The effect is that of the rest."
     )
     return sample.subset(kept)
+
+
+def _no_overlap(D: Array, name: str, factors: dict[Term, Codes]) -> str:
+    """Why no row is left: one factor fixes the arm, or several do so together."""
+    for term, codes in factors.items():
+        if not _overlapping(D, [codes]).any():
+            return (
+                f"No overlap: no level of {str(term)!r} has both values of {name!r}. Remove that "
+                "factor from the controls, and cluster by it."
+            )
+    return (
+        f"No overlap: {listing(factors)} together determine {name!r}, as units and years do when a "
+        "treatment starts and then stays on. Use model='partially-linear'."
+    )
 
 
 def _overlapping(D: Array, factors: list[Codes]) -> Mask:

@@ -62,3 +62,15 @@ def test_too_small_an_arm_can_be_fitted_as_partially_linear(data):
     with pytest.raises(cp.IdentificationError, match="Use model='partially-linear'"):
         dml(data, "y ~ t", model="ate")
     assert dml(data, "y ~ t").df["t"] < 6
+
+
+def test_staggered_adoption_is_sent_to_the_partially_linear_model():
+    unit, year = np.indices((30, 6)).reshape(2, -1)
+    data = normals(np.random.default_rng(0), 180, 2).assign(unit=unit, year=year)
+    data["d"] = 1.0 * (year > unit % 6)
+    data["y"] = 5 * data["d"] + np.random.default_rng(1).normal(size=180)
+    options = {"controls": "C(unit) + C(year)", "cluster": "unit"}
+    with pytest.raises(cp.IdentificationError, match=r"together determine 'd'.*partially-linear"):
+        dml(data, "y ~ d", model="att", **options)
+    fit = dml(data, "y ~ d", model="partially-linear", **options)
+    assert abs(fit.params["d"] - 5) < 3 * fit.bse["d"] < 2
