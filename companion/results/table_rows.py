@@ -49,8 +49,15 @@ def _matches(key: str, labels: Collection[str]) -> list[str]:
     return (
         [label for label in labels if label == key]
         or [label for label in labels if label.replace(" ", "") == bare]
-        or [label for label in labels if LEVEL.sub("", label).replace(" ", "") == bare]
-        or [label for label in labels if key in factors_in([label])]
+        or [label for label in labels if _is_level_of(key, label)]
         or [label for label in labels if label.startswith(f"{key} | ")]  # an effect, by group
         or [label for label in labels if pattern.fullmatch(label)]
     )
+
+
+def _is_level_of(term: str, label: str) -> bool:
+    """A fit names a dummy ``C(year)[T.1991]``, and its marginal effects ``year[T.1991]``."""
+    if LEVEL.sub("", label).replace(" ", "") == term.replace(" ", ""):
+        return True
+    column = factors_in([f"{term}[T.any]"])  # empty unless the term is a factor alone
+    return bool(column) and factors_in([label]) == column

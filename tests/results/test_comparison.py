@@ -58,6 +58,14 @@ def test_absorbed_and_hidden_factors_get_rows_of_their_own(fits, drop):
     assert not {"C(year)[T.1]", "R-squared", "Absorbed"} & set(table.index)
 
 
+@pytest.mark.parametrize("drop", ["year", "C(year)"])
+def test_a_factor_is_hidden_in_a_fit_and_in_its_marginal_effects(panel, drop):
+    fit = cp.ols("y ~ x + C(year)", panel)
+    table = frame({"fit": fit, "effects": fit.marginal_effects()}, drop=drop)
+    assert not table.index.str.contains("[T.", regex=False).any()
+    assert table.loc["year fixed effects"].tolist() == ["Yes", "Yes"]
+
+
 def test_only_a_factor_that_is_wholly_hidden_counts_as_fixed_effects(panel):
     fit = {"a": cp.ols("y ~ bs(x, df=3) + z * C(year)", panel)}
     table = frame(fit, drop=["bs(x, df=3)", "z:C(year)", "C(year)[T.1]"])
