@@ -8,9 +8,9 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from companion.arrays import Array, Mask, Matrix, pick
-from companion.inference.leverage import Leverage
+from companion.inference.leverage import MOST_MADE_UP, NEGLIGIBLE, Leverage
 from companion.numerics.basis import Basis, exact_product
-from companion.numerics.linear import quadratic_forms
+from companion.numerics.linear import quadratic_forms, unit_rows
 
 
 @dataclass(frozen=True)
@@ -97,6 +97,29 @@ class Estimates:
         if self.leverage is None:
             return np.zeros(C.shape[0], dtype=bool)
         return self.leverage.unseen(C)
+
+    def with_unseen_noise(self) -> "Estimates":
+        """The same averages, with the noise that the clusters' own dummies hide added back.
+
+        An average over many clusters moves with their dummies, whose noise no residual shows.
+        Where that is the lesser part of a variance, it is taken to be as large as the noise seen.
+        """
+        if self.leverage is None or self.jacobian is None:
+            return self
+        each = unit_rows(len(self.theta))
+        unseen = self.leverage.unseen_shares(each)
+        mended = (unseen > NEGLIGIBLE) & (unseen <= MOST_MADE_UP)
+        if not mended.any():
+            return self
+        seen = (1 - unseen) * self.leverage.variances(each)  # if every e had variance one
+        noise = np.mean(self.variances(each)[mended] / seen[mended])
+        z = self.leverage.alone @ self.leverage.loadings
+        return replace(
+            self,
+            covariance=block_diag(self.covariance, noise * np.eye(len(z))),
+            jacobian=np.hstack([self.jacobian, z.T]),
+            leverage=replace(self.leverage, most_unseen=MOST_MADE_UP),
+        )
 
     def degrees_of_freedom(self, C: Matrix, exact: bool = True) -> Array:
         """Those of the t distribution for each c'theta."""

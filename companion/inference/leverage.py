@@ -29,6 +29,7 @@ NEGLIGIBLE = 1e-5  # a share of a variance, or a change in 1 / df, that no table
 SINGULAR = 1e-14  # of a covariance's largest eigenvalue: any less is rounding
 MANY_ROWS = 20_000  # past this, exact degrees of freedom for every dummy would take minutes
 MOST_UNSEEN = 0.2  # of an estimate's variance: its standard error would be a tenth too small
+MOST_MADE_UP = 0.4  # likewise, if that part is taken to be as noisy as the rest
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,7 @@ class Leverage:
     information: Array  # A'A, from all rows
     root: Array  # B = root root'
     loadings: Array
+    most_unseen: float = MOST_UNSEEN
 
     def transformed(self, J: Array) -> "Leverage":
         """The same for the estimates J theta."""
@@ -60,7 +62,7 @@ class Leverage:
 
     def unseen(self, C: Matrix) -> Mask:
         """For each row c of C, whether c'theta rests on directions that one unit has to itself."""
-        return self.unseen_shares(C) > MOST_UNSEEN
+        return self.unseen_shares(C) > self.most_unseen
 
     def unseen_shares(self, C: Matrix) -> Array:
         """The share of each c'theta's variance that lies in such directions.
@@ -70,10 +72,18 @@ class Leverage:
         """
         if not np.any(self.h == 1):
             return np.zeros(C.shape[0])
-        alone = self.rows[np.flatnonzero(self.h == 1)]
-        unseen = quadratic_forms(C, gram(alone, None, alone), through=self.loadings.T)
-        variances = self._variances(C)
+        unseen = quadratic_forms(C, gram(self.alone, None, self.alone), through=self.loadings.T)
+        variances = self.variances(C)
         return np.divide(unseen, variances, out=np.zeros_like(unseen), where=variances > 0)
+
+    @cached_property
+    def alone(self) -> Matrix:
+        """The rows that have a direction to themselves."""
+        return self.rows[np.flatnonzero(self.h == 1)]
+
+    def variances(self, C: Matrix) -> Array:
+        """The variance of each c'theta when every e has variance one."""
+        return quadratic_forms(C, self.information, through=self.loadings.T)
 
     def satterthwaite(self, C: Matrix, exact: bool = True) -> Array:
         """The degrees of freedom of the jackknife variance of c'theta, for each row c of C.
@@ -84,7 +94,7 @@ class Leverage:
         """
         df = np.full(C.shape[0], self.units - 1.0)
         if len(self.h):
-            variances = self._variances(C)
+            variances = self.variances(C)
             for block in row_blocks(len(df), 1 + BLOCK_CELLS // max(self.rows.shape)):
                 df[block] = self._satterthwaite(C[block], variances[block], exact)
         return df
@@ -120,10 +130,6 @@ class Leverage:
     def _group(self) -> Codes:
         """The units whose rows are kept, numbered from zero."""
         return np.unique(self.unit, return_inverse=True)[1]
-
-    def _variances(self, C: Matrix) -> Array:
-        """The variance of each c'theta when every e has variance one."""
-        return quadratic_forms(C, self.information, through=self.loadings.T)
 
     def _influence(self, C: Matrix) -> tuple[Array, Array]:
         """Each row's z, and a = z / (1 - h), by which the jackknife multiplies its residual."""

@@ -154,7 +154,7 @@ def _labelled(
     names, settings, vectors, is_absorbed = zip(*rows, strict=True)
     table = np.array(vectors)
     estimates = view.indices.estimates.transformed(J=table[:, 1:], values=table[:, 0])
-    estimates = estimates.leaving_free(np.array(is_absorbed))
+    estimates = estimates.leaving_free(np.array(is_absorbed)).with_unseen_noise()
     if view.certainty is not None and estimates.unidentified(unit_rows(len(names))).any():
         notes.explained = frozenset(names)
         notes.warn(UNDETERMINED_BY_SEPARATION)

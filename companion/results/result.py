@@ -11,7 +11,7 @@ import pandas as pd
 from scipy import linalg, special
 
 from companion.arrays import Array
-from companion.errors import IdentificationError, InputError, listing
+from companion.errors import IdentificationError, InputError, listing, warn
 from companion.inference.estimates import Estimates
 from companion.inference.hypotheses import Test, critical_value, joint_test
 from companion.numerics.linear import unit_rows
@@ -120,10 +120,11 @@ class Result(Displayed):
         its column's name. Other equations are reached by the names in ``joint``, as in
         ``["region", "selection: region"]``. The statistic is chi-squared, or F where coefficients
         have t distributions. If too few clusters inform the restrictions to estimate their joint
-        covariance, it is the largest t ratio, with Bonferroni's p-value.
+        covariance, it is the largest t ratio, with Bonferroni's p-value. A restriction that rests
+        on a single row or cluster is left out, with a warning.
         """
         scope = self._scope
-        R, r = scope._restrictions(hypothesis)
+        R, r = scope._testable(*scope._restrictions(hypothesis))
         gaps = scope._combined(R, R @ np.nan_to_num(scope._inputs.theta) - r, str(hypothesis))
         if np.isnan(gaps.V).any():
             reasons = " ".join(self.notes)
@@ -239,6 +240,18 @@ class Result(Displayed):
             for part in parts
         ]
         return np.vstack([R for R, _ in found]), np.concatenate([r for _, r in found])
+
+    def _testable(self, R: Array, r: Array) -> tuple[Array, Array]:
+        """Leave out any restrictions that have no standard error. The rest still test the null."""
+        unseen = self._inputs.unseen(R) & ~self._inputs.unidentified(R)
+        if unseen.all() or not unseen.any():
+            return R, r
+        names = np.array(self.names)[R[unseen].any(axis=0)]
+        warn(
+            f"The test leaves out {unseen.sum():,} of {len(r):,} restrictions, which involve "
+            f"{listing(names)}. Each rests on a single row or cluster, and has no standard error."
+        )
+        return R[~unseen], r[~unseen]
 
     def _all_zero(self, names: Sequence[str], term: str) -> tuple[Array, Array]:
         """That a term's coefficients are zero or, if some are n/a, all that can be told of them."""

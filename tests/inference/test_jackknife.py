@@ -186,3 +186,41 @@ def test_more_restrictions_than_treated_clusters_get_bonferronis_test():
     test = fit.wald_test("treated:C(year)")
     assert_allclose(test[:3], [abs(fit.tvalues).max(), 10, 10 * fit.pvalues.min()])
     assert test.pvalue < 0.01
+
+
+def test_tiny_levels_do_not_hide_a_large_one_from_a_joint_test():
+    rng = np.random.default_rng(0)
+    level = rng.permutation(np.repeat([*"abcdef"], [2000, 1000, 6, 3, 2, 2]))
+    data = pd.DataFrame({"level": level, "g": np.arange(len(level)) % 60})
+    data["y"] = 0.2 * (level == "b") + rng.normal(size=len(level))
+    fit = cp.ols("y ~ level", data, cluster="g")
+    assert_allclose(fit.wald_test("level").pvalue, 5 * fit.pvalues["level[T.b]"])
+
+
+def test_a_joint_test_leaves_out_a_level_that_has_one_row():
+    data = make()
+    data.loc[0, "year"] = 9
+    with pytest.warns(cp.InferenceWarning, match="No standard error"):
+        fit = cp.ols("y ~ z + C(year)", data)
+    with pytest.warns(cp.InferenceWarning, match=r"1 of 6 restrictions.*T\.9"):
+        test = fit.wald_test("year")
+    without = cp.ols("y ~ z + C(year)", data.iloc[1:]).wald_test("year")
+    assert_allclose(test[:3], without[:3], rtol=1e-3)
+    with pytest.raises(cp.IdentificationError, match="no standard errors"):
+        fit.wald_test("C(year)[T.9] = 0")
+
+
+@pytest.mark.filterwarnings("ignore:No standard error")
+def test_an_average_over_clusters_includes_the_noise_in_their_dummies():
+    """The average at z is the mean of y plus the slope times a distance, and they are uncorrelated.
+
+    The slope's variance is sigma^2 / (n s^2), which gives the sigma^2 / n of the mean.
+    """
+    data = make()
+    fit = cp.ols("y ~ z + C(g)", data, cluster="g")
+    s = (data["z"] - data.groupby("g")["z"].transform("mean")).std(ddof=0)
+    distances = s * np.array([0.5, 1.5, -3])
+    averages = fit.average_prediction(at={"z": list(data["z"].mean() + distances)})
+    expected = fit.bse["z"] ** 2 * (np.outer(distances, distances) + s**2)
+    assert_allclose(averages.covariance[1:, 1:], expected[1:, 1:])
+    assert np.isnan(averages.bse.iloc[0])  # four fifths of its variance cannot be seen
