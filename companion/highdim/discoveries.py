@@ -17,8 +17,8 @@ FALSE_DISCOVERY_RATE = 0.1  # the usual level
 def near_misses(T: Array, X: Array, selected: Mask, room: int, cluster: Codes | None) -> Mask:
     """Columns enter one at a time, while Benjamini and Hochberg's rule finds any for a target.
 
-    With s of the p columns in, it finds some if the p-value of rank r among the others is
-    below the rate times (s + r) / p, for any r.
+    With m of the p columns in, it finds some if the p-value of rank r among the others is
+    below the rate times (m + r) / p, for any r.
 
     >>> rng = np.random.default_rng(0)
     >>> X = rng.normal(size=(200, 300))
@@ -32,11 +32,11 @@ def near_misses(T: Array, X: Array, selected: Mask, room: int, cluster: Codes | 
     units = count_units(n, cluster)
     chosen = selected.copy()
     for target in T.T:
-        for s in range(chosen.sum(), min(room, p)):
+        for m in range(chosen.sum(), min(room, p)):
             t = t_ratios(target, Z, Z[:, chosen], cluster)
-            pvalues = np.sort(2 * special.stdtr(units - 1, -t))[: room - s]
+            pvalues = np.sort(2 * special.stdtr(units - 1, -t))[: room - m]
             r = np.arange(1, len(pvalues) + 1)
-            if np.all(pvalues > FALSE_DISCOVERY_RATE * (s + r) / p):
+            if np.all(pvalues > FALSE_DISCOVERY_RATE * (m + r) / p):
                 break
             chosen[t.argmax()] = True
     return chosen & ~selected

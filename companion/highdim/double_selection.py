@@ -122,7 +122,7 @@ def double_selection(
     if choice.missed.any():
         sample.notes.append(
             f"Added {listing(pool.named(choice.missed))}, since the controls that the lassos left "
-            "out matter together."
+            "out seem to matter together."
         )
     if not (whole or choice.union.any()):
         sample.notes.append("The lasso selected no control, so this is OLS without the candidates.")

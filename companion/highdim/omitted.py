@@ -97,6 +97,7 @@ def _design_effect(Q: Array, e: Array, cluster: Codes | None) -> float:
         robust = np.einsum("ij,ij->i", Q, Q) @ e**2
     else:
         # A cluster pulls each slope its own way, which the jackknife's 1 - leverage undoes.
+        # Its pull through the other slopes stays, so with few clusters this errs towards adding.
         h = cluster_sums(Q**2, cluster)
         sums = cluster_sums(Q * e[:, None], cluster) / (1 - np.where(h < WHOLE, h, 0))
         robust = np.sum(sums**2)
