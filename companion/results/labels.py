@@ -94,8 +94,9 @@ def _marked(
     unseen = fit.unseen(each) & ~unidentified & np.isfinite(fit.V.diagonal())
     if unseen.any():
         notes.warn(
-            f"{NO_ERROR} {listing(compress(names, unseen))}: the estimate "
-            "rests on a single row or cluster, whose noise robust errors cannot measure."
+            f"{NO_ERROR} {listing(compress(names, unseen))}: the estimate rests on what a single "
+            "row or cluster has to itself, such as its own dummy. Robust errors cannot measure "
+            "that noise."
         )
     blank = unidentified | unseen
     theta = np.where(unidentified, np.nan, fit.theta)
