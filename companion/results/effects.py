@@ -8,8 +8,9 @@ and a factor gets the average change in m from its base level to each other one.
 travels as one vector: its value, then its gradient in theta = (b_1, b_2, ...).
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,12 +18,13 @@ import pandas as pd
 
 from companion.arrays import Array, dense
 from companion.errors import InputError, Notes, listing
+from companion.inference.estimates import Estimates
 from companion.inputs.frame import Frame, Labels
 from companion.numerics.basis import MAX_COEFFICIENTS
 from companion.numerics.linear import unit_rows
 from companion.results.averages import Average, Terms
 from companion.results.interpolation import interpolated
-from companion.results.labels import derive, part_of
+from companion.results.labels import NO_ESTIMATE, derive, part_of
 from companion.results.plots import coefficient_plot, grid_plot
 from companion.results.predictions import Indices
 from companion.results.result import Result
@@ -35,10 +37,7 @@ from companion.results.view import View
 MAX_REBUILT_CELLS = 10**10
 COLUMN_OVERHEAD = 10_000  # rows that take as long to fill as formulaic takes to start a column
 
-UNDETERMINED_BY_SEPARATION = (
-    "The rows marked n/a depend on a coefficient that has no finite estimate. If a variable is "
-    "only 0 or 1, write it as C(x), whose effect is a change and needs no slope."
-)
+AS_FACTOR = "If a variable has few values, write it as C(x), whose effects need no slope."
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -155,9 +154,7 @@ def _labelled(
     table = np.array(vectors)
     estimates = view.indices.estimates.transformed(J=table[:, 1:], values=table[:, 0])
     estimates = estimates.leaving_free(np.array(is_absorbed)).with_unseen_noise()
-    if view.certainty is not None and estimates.unidentified(unit_rows(len(names))).any():
-        notes.explained = frozenset(names)
-        notes.warn(UNDETERMINED_BY_SEPARATION)
+    _explain_undetermined(view, names, estimates, notes)
     result = derive(view.fit, title, names, estimates, notes)
     grid = tuple(name for name in settings[0] if isinstance(at, Mapping) and name in at)
     coefficients = [name for design in view.indices.designs for name in design.names]
@@ -175,6 +172,18 @@ def _labelled(
     )
 
 
+def _explain_undetermined(view: View, names: Sequence[str], fit: Estimates, notes: Notes) -> None:
+    """Where some coefficients could be infinite, they are the cause, and not collinearity."""
+    undetermined = fit.unidentified(unit_rows(len(names)))
+    if undetermined.any() and (view.certainty is not None or view.fit._unbounded):
+        notes.explained = frozenset(names)
+        advice = f" {AS_FACTOR}" if view.certainty is not None else ""
+        notes.warn(
+            f"{NO_ESTIMATE} {listing(compress(names, undetermined))}: each depends on a "
+            f"coefficient that has no finite estimate.{advice}"
+        )
+
+
 def _base_level(indices: Indices, name: str, first: Any) -> Any:
     """The base that some term chooses for a factor, or else its first level."""
     chosen = [base for design in indices.designs for base in design.base_levels(name)]
@@ -188,10 +197,17 @@ def _number_effect(
     terms = average.terms_of(name)
     fitted = average.indices.frame
     slopes = [column_slopes(part.design, part.b, name, average.frame, fitted) for part in terms]
-    if all(slope is not None for slope in slopes):
-        return {name: average.derivative(terms, slopes)}
-
     label = scenario.label(name)
+    if all(slope is not None for slope in slopes):
+        derivative = average.derivative(terms, slopes)
+        if _is_determined(average, derivative) or not np.isin(fitted[name], (0, 1)).all():
+            return {name: derivative}
+        # A dummy that predicts some rows perfectly has no slope, but it still makes a change.
+        switch = average.when(terms, name, 1.0) - average.when(terms, name, 0.0)
+        if _is_determined(average, switch):
+            notes.append(f"The effect of {label!r} is the change from 0 to 1: it has no slope.")
+        return {name: switch}
+
     reason = "a term jumps or has an infinite slope"
     change = _one_more_unit(average, terms, name)
     if change is None:
@@ -202,6 +218,11 @@ def _number_effect(
         return {}
     notes.append(f"The effect of {label!r} is that of one more unit, because {reason}.")
     return {name: change}
+
+
+def _is_determined(average: Average, effect: Array) -> bool:
+    gradient = effect[None, 1:]
+    return not average.indices.estimates.unidentified(gradient).any()
 
 
 def _one_more_unit(average: Average, terms: list[Terms], name: str) -> Array | None:

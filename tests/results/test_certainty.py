@@ -23,7 +23,7 @@ def groups(zero=2):
 @pytest.mark.parametrize("zero", [0, 2])
 @pytest.mark.parametrize("weights", [None, "w"])
 @pytest.mark.parametrize("formula", ["y ~ x + C(g)", "y ~ x * C(g)"])
-@pytest.mark.filterwarnings("ignore:The rows marked n/a")  # no row shows that x in group g
+@pytest.mark.filterwarnings("ignore:No estimate is given")  # no row shows that x in group g
 def test_poisson_averages_are_over_all_rows(zero, weights, formula):
     """Its first-order conditions make the mean prediction the mean outcome, in every group."""
     data = groups(zero)
@@ -102,9 +102,11 @@ def test_a_redundant_column_costs_the_likelihood_ratio_no_degree_of_freedom(mroz
     assert cp.lr_test(cp.probit("inlf ~ educ", mroz), full).df == 1
 
 
-def test_the_advice_on_a_separating_dummy_works():
+def test_a_separating_dummy_gets_its_change_and_the_advice_on_other_numbers_works():
     data = groups().eval("d = 1 * (g == 2)")
     with pytest.warns(cp.InferenceWarning, match=r"C\(x\)"):
-        cp.probit("yes ~ d", data).marginal_effects()
-    effect = cp.probit("yes ~ C(d)", data).marginal_effects()
+        cp.probit("yes ~ d", data.eval("d = 2 * d")).marginal_effects()
+    as_factor = cp.probit("yes ~ C(d)", data.eval("d = 2 * d")).marginal_effects()
+    effect = cp.probit("yes ~ d", data).marginal_effects()
+    assert_allclose(effect.tidy(), as_factor.tidy())
     assert_allclose(effect.params, -data.query("d == 0")["yes"].mean())

@@ -248,8 +248,10 @@ def test_rows_that_are_always_selected_still_inform_the_outcome(draw, method, op
     assert_allclose(fit.predict(), limit.predict(), rtol=1e-4)
     for kind in ("selected", "probability"):
         assert_allclose(fit.predict(kind=kind), limit.predict(kind=kind), rtol=1e-4, atol=1e-6)
-        with pytest.warns(cp.InferenceWarning, match="no finite estimate"):
-            effects = fit.marginal_effects(kind=kind).tidy()
+        effects = fit.marginal_effects(kind=kind).tidy()
+        off, on = (fit.predict(data.assign(sure=value), kind=kind) for value in (0.0, 1.0))
+        change = np.average(on - off, weights=data["t"] if options else None)
+        assert effects.at["sure", "estimate"] == pytest.approx(change)
         expected = limit.marginal_effects(kind=kind).tidy()
         columns = ["estimate", "se"]
         assert_allclose(effects.loc[["x", "z"], columns], expected.loc[["x", "z"], columns], 1e-3)
