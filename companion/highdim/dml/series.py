@@ -18,7 +18,7 @@ from companion.highdim.dml.terms import (
     kinks,
     leading_controls,
     lines,
-    logarithm,
+    logarithms,
 )
 from companion.highdim.dml.weighting import times_weights
 
@@ -101,7 +101,7 @@ def _smooth_terms(selection: Selection, leading: Codes) -> dict[Term, float]:
     waves = [Piece(shape, j, cap=cap) for j in curved for shape in ("sine", "cosine")]
     curves: list[Term] = [(wave,) for wave in waves]
     for j in curved:
-        curves.append(logarithm(Z, j))
+        curves += logarithms(Z, j)
         curves += kinks(Z, j, cap if training.probability else np.inf)
     # The leading controls were picked from all p, so the search was wider than it looks.
     offered = _priced(curves, len(curves) * p / len(leading), training)

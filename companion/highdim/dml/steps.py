@@ -9,7 +9,7 @@ from scipy import special
 
 from companion.arrays import Array, Codes
 from companion.highdim.dml.forward import Selection, price
-from companion.highdim.dml.terms import CAP, Piece, Term, evaluate, is_binary, lines, logarithm
+from companion.highdim.dml.terms import CAP, Piece, Term, evaluate, is_binary, lines, logarithms
 
 MOST_STEPS = 5  # in one control
 FALSE_STEPS = 0.1  # how many steps may be expected to pass by chance
@@ -85,8 +85,8 @@ def index_step(selection: Selection, columns: Codes) -> dict[Term, float]:
     curved = [j for j in columns if not is_binary(Z[:, j])]
     if len(columns) < 2 or not curved:
         return {}
-    logarithms = [logarithm(Z, j) for j in curved]
-    features = [(), *lines(columns), *logarithms]  # the empty product is the constant
+    logs = [logarithms(Z, j)[0] for j in curved]
+    features = [(), *lines(columns), *logs]  # the empty product is the constant
     F = evaluate(features, Z)
     R = selection.R @ selection.whitener
 

@@ -8,14 +8,15 @@ import numpy as np
 
 from companion.arrays import Array, Codes
 
-# A logarithm's origin lies below the least value, by this share of that value's gap from the mean.
-LOG_SHIFT = 0.5
+# A logarithm's origin lies below the least value, by a share of that value's gap from the mean.
+# Firms' sizes or countries' populations span several powers of ten, and need the small shares.
+LOG_SHIFTS = (0.5, 0.05, 0.005)
 SHAPES: dict[str, Callable[[Array, float], Array]] = {
     "line": lambda x, knot: x,
     "kink": lambda x, knot: np.abs(x - knot),
     "sine": lambda x, knot: np.sin(x),
     "cosine": lambda x, knot: np.cos(x),
-    "logarithm": lambda x, knot: np.log(np.maximum(x - knot, 0) + LOG_SHIFT * abs(knot)),
+    "logarithm": lambda x, knot: np.log(x - knot),
     "above": lambda x, knot: 1.0 * (x > knot),
     "below": lambda x, knot: 1.0 * (x <= knot),
 }
@@ -28,17 +29,23 @@ SCORE_DECIMALS = 6  # scores that agree this far are equal but for rounding
 
 
 class Piece(NamedTuple):
-    """A function of one standardised control, which is first held between -cap and cap."""
+    """A function of one standardised control, which is first held between -cap and cap.
+
+    A logarithm's control is also held at or above a ``floor``, which lies above its origin.
+    """
 
     shape: str
     column: int
     knot: float = 0.0
     cap: float = np.inf
+    floor: float = -np.inf
 
     def __call__(self, Z: Array) -> Array:
         x = Z[:, self.column]
         if self.cap < np.inf:
             x = np.minimum(np.maximum(x, -self.cap), self.cap)
+        if self.floor > -np.inf:
+            x = np.maximum(x, self.floor)
         return SHAPES[self.shape](x, self.knot)
 
 
@@ -105,9 +112,14 @@ def kinks(Z: Array, column: int, cap: float) -> list[Term]:
     return [(Piece("kink", column, knot, cap),) for knot in knots.tolist()]
 
 
-def logarithm(Z: Array, column: int) -> Term:
-    """Steep where a skewed control's values crowd, and nearly flat in its long tail."""
-    return (Piece("logarithm", column, Z[:, column].min()),)
+def logarithms(Z: Array, column: int) -> list[Term]:
+    """Steep where a skewed control's values crowd, and nearly flat in its long tail.
+
+    The gentlest comes first.
+    """
+    least = float(Z[:, column].min())
+    origins = [least - share * abs(least) for share in LOG_SHIFTS]
+    return [(Piece("logarithm", column, origin, floor=least),) for origin in origins]
 
 
 def best_products(pieces: Sequence[Piece], Z: Array, R: Array) -> list[Term]:

@@ -241,3 +241,16 @@ def test_a_treatment_that_a_factor_sets():
         dml(data, "y ~ t", model="ate", controls="x + C(unit)")
     advised = dml(data, "y ~ t", model="ate", controls="x", cluster="unit")
     assert abs(advised.params["t"] - 1) < 3 * advised.bse["t"]
+
+
+def test_the_logarithm_of_a_very_skewed_control_is_found_within_units():
+    """Firms' sizes span powers of ten, and what confounds is each firm's growth."""
+    rng = np.random.default_rng(0)
+    firm = np.arange(2000) // 8
+    growth, v, e = rng.normal(size=(3, 2000))
+    size = np.exp(1.5 * rng.normal(size=250)[firm] + growth / 4)
+    data = pd.DataFrame({"firm": firm, "size": size, "d": growth + v, "y": 2 * growth + v + e})
+    panel = {"absorb": "firm", "cluster": "firm"}
+    fit = cp.dml("y ~ d", data, controls="size", repeats=1, **panel)
+    oracle = cp.ols("y ~ d + np.log(size)", data, **panel)
+    assert abs(fit.params["d"] - oracle.params["d"]) < oracle.bse["d"]
