@@ -25,8 +25,9 @@ class IndexResult(Result):
     ) -> Averages:
         """Each variable's effect on a prediction, through every term that it enters (Chapter 2).
 
-        Numbers get derivatives. Factors and Booleans get changes from their base level.
-        Standard errors use the delta method, with the regressors held fixed.
+        Numbers get derivatives. Factors and Booleans get changes from their base level, and so
+        does a column of 0 and 1 that predicts some rows perfectly. Standard errors use the delta
+        method, with the regressors held fixed.
 
         Parameters
         ----------
