@@ -47,6 +47,13 @@ def cluster_sums(A: Matrix, cluster: Codes | None, count: int | None = None) -> 
     return dummies(cluster, count).T @ A
 
 
+def constant_within(X: Array, cluster: Codes) -> tuple[Mask, Array]:
+    """The columns that are constant within clusters, and each cluster's values of them."""
+    _, first_rows = np.unique(cluster, return_index=True)
+    constant = np.all(X[first_rows[cluster]] == X, axis=0)
+    return constant, X[first_rows][:, constant]
+
+
 def rows_by_size(cluster: Codes) -> Iterator[Codes]:
     """For each size of cluster, a table of positions that has a line for each such cluster."""
     in_order = np.argsort(cluster, kind="stable")

@@ -8,10 +8,9 @@ control, an F test finds both faults.
 import numpy as np
 from scipy import linalg, special
 
-from companion.arrays import Array, Codes, Mask, cluster_sums
+from companion.arrays import Array, Codes, Mask, cluster_sums, constant_within
 from companion.highdim.controls import DETERMINED, ROWS_PER_TESTED, SIGNIFICANT
 from companion.highdim.discoveries import near_misses
-from companion.highdim.overfitting import constant_within
 from companion.highdim.pairs import missed_pairs
 from companion.inference.jackknife import WHOLE
 from companion.numerics.basis import MAX_COEFFICIENTS

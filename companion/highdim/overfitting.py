@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from companion.arrays import Array, Codes, Mask
+from companion.arrays import Array, Codes, Mask, constant_within
 
 SATURATED = 0.8  # columns a row: the residuals of a larger fit say nothing about the errors
 LEAST_SHRINKAGE = 2  # overfitting that does not halve the residuals is ignored, as hdm ignores it
@@ -67,10 +67,3 @@ def outnumber_clusters(X: Array, cluster: Codes | None) -> bool:
     _, values = constant_within(X, cluster)
     unusual_clusters = np.sum(values != np.median(values, axis=0), axis=0)
     return bool(np.sum(unusual_clusters > 1) >= len(values) - 1)
-
-
-def constant_within(X: Array, cluster: Codes) -> tuple[Mask, Array]:
-    """The columns that are constant within clusters, and each cluster's values of them."""
-    _, first_rows = np.unique(cluster, return_index=True)
-    constant = np.all(X[first_rows[cluster]] == X, axis=0)
-    return constant, X[first_rows][:, constant]

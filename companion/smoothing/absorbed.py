@@ -21,6 +21,7 @@ from companion.smoothing.kernels import GAUSSIAN
 ABSORBED = 1e-3  # the share of its variance that a smooth fit leaves of an absorbed regressor
 RARELY = 1 / 20  # noise changes direction at two rows in three, and a curve far less often
 INVOLVED = 0.1  # in standard deviations: a smaller part in an absorbed combination is rounding
+MOSTLY = 0.9  # of a coefficient's variance, which triples its standard error
 MOST_ROWS = 1_000  # which are plenty to tell a curve from noise
 TAIL = 1.645  # normal scores beyond this, the outer 5% at each end, are too sparse to judge by
 MAX_LEVERAGE = 0.5  # past this a row's residual is small because it fits itself
@@ -38,12 +39,19 @@ class Identification:
     kept: Mask
     collinear: Array  # combinations of the intercept and the regressors that are zero
     absorbed: Array  # combinations of the regressors that the controls determine
+    traced: Mask  # those of them that are a factor's dummies, which stay in the regression
 
     def for_all_regressors(self, fit: Estimates, notes: Notes) -> Estimates:
         """The fit to the kept regressors as one solution for them all, with what it leaves open."""
-        if self.absorbed.size:
-            notes.warn(_message(self.names, self.absorbed))
-            notes.explained |= set(compress(self.names, np.count_nonzero(self.absorbed, axis=1)))
+        if not self.traced.all():
+            notes.warn(_message(self.names, self.absorbed[:, ~self.traced]))
+        if self.traced.any():
+            dummies = compress(self.names, np.count_nonzero(self.absorbed[:, self.traced], axis=1))
+            notes.warn(
+                f"Together {listing(dummies, 3)} can trace a curve in the controls, so neither "
+                "they nor the curve can be estimated. The other coefficients are not affected."
+            )
+        notes.explained |= set(compress(self.names, np.count_nonzero(self.absorbed, axis=1)))
         fit = fit.transformed(np.eye(len(self.kept))[:, self.kept])
         directions = [self.collinear[1:], self.absorbed]
         null = np.hstack(directions if fit.null is None else [*directions, fit.null])
@@ -57,9 +65,12 @@ class Identification:
 
 
 def identify(
-    X: Array, scores: Array, D: Array, names: Sequence[str], unit: Array | Codes
+    X: Array, scores: Array, D: Array, names: Sequence[str], unit: Array | Codes, effects: Mask
 ) -> Identification:
-    """Set aside collinear and absorbed regressors, and refuse if no coefficient is left."""
+    """Set aside collinear and absorbed regressors, and refuse if no coefficient is left.
+
+    ``effects`` marks the clusters' own dummies, if they have them.
+    """
     with_intercept = np.column_stack([np.ones(len(D)), D])
     kept = independent_columns(with_intercept)[1:]
     redundant = (
@@ -77,8 +88,13 @@ def identify(
     absorbed = np.eye(len(names))[:, kept] @ combinations
     if np.all(absorbed.any(axis=1) | collinear[1:].any(axis=1)):
         raise IdentificationError(_message(names, absorbed) if absorbed.size else redundant)
-    kept[kept] = ~_pivots(combinations * independent.std(axis=0)[:, None])
-    return Identification(names, kept, collinear, absorbed)
+    # Dummies trace a curve only roughly. If one were dropped, what it misses would confound.
+    involved = combinations != 0
+    is_dummy = np.isin(independent, (0, 1)).all(axis=0)
+    only_dummies = ~involved[~is_dummy].any(axis=0)
+    traced = only_dummies & ((involved.sum(axis=0) > 1) | involved[effects[kept]].any(axis=0))
+    kept[kept] = ~_pivots(combinations[:, ~traced] * independent.std(axis=0)[:, None])
+    return Identification(names, kept, collinear, absorbed, traced)
 
 
 def _message(names: Sequence[str], absorbed: Array) -> str:
@@ -168,7 +184,15 @@ def _smooth(X: Array, D: Array) -> Array:
     standard = axes[:, varies] / np.sqrt(variances[varies])  # uncorrelated, with variance one
     left = (D - fits.value)[judged] @ standard
     squares, directions = np.linalg.eigh(left.T @ left)
-    return standard @ directions[:, squares < ABSORBED * df]
+    combinations = standard @ directions
+    absorbed = squares < ABSORBED * df
+
+    # Many dummies can trace any curve roughly, and then borrow a little of every other regressor.
+    # One is really involved only if such combinations make up most of its coefficient's variance.
+    parts = combinations**2 / np.maximum(squares, NO_VARIANCE * df)
+    involved = parts[:, absorbed].sum(axis=1) > MOSTLY * parts.sum(axis=1)
+    found = combinations[:, absorbed] * involved[:, None]
+    return found if involved.any() else none
 
 
 def _extended(found: Array, more: Array) -> Array:

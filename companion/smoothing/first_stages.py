@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from companion.arrays import Array, Codes, Mask, run_starts
+from companion.arrays import Array, Codes, Mask, constant_within, run_starts
 from companion.errors import IdentificationError, InputError, Notes, listing, require_choice
 from companion.inputs.sample import Sample
 from companion.smoothing.binned.local_fits import fits_at_rows
@@ -27,6 +27,8 @@ from companion.smoothing.repeats import merge_repeats
 
 RANKS = "ranks of"  # names the axis of controls in a table of bandwidths that apply to ranks
 WIDEST = 1.0  # times n^(-1/(4+d)), which is the normal reference bandwidth for normal scores
+PILOT = 1 / 3  # of that, or the dummies of a pilot fit would take up much of the curve
+UNDERSMOOTHING = 0.75  # of the best bandwidth for prediction, which about halves a stage's bias
 
 ISOLATED = 0.9999  # a row with this leverage has no neighbours, and its residuals say nothing
 MOST_ISOLATED = 0.5  # of the rows: with more, the rest no longer stand for the sample
@@ -55,6 +57,15 @@ def normal_scores(X: Array) -> Array:
     return scores
 
 
+def cluster_effects(D: Array, cluster: Codes | None) -> Mask:
+    """The columns that give each cluster a level of its own, as states' dummies do, if any do."""
+    none = np.zeros(D.shape[1], dtype=bool)
+    if cluster is None:
+        return none
+    constant, values = constant_within(D, cluster)
+    return constant if constant.sum() >= len(values) - 1 else none
+
+
 class FirstStages(NamedTuple):
     """The kernel regressions of the outcome and of each regressor."""
 
@@ -71,13 +82,17 @@ def choose_first_stages(
     X: Array,
     scores: Array,
     V: Array,
+    effects: Mask,
     controls: Sequence[str],
     stages: Sequence[str],
     degree: int,
     kernel: Kernel,
     progress: bool | None,
 ) -> FirstStages:
-    """Bandwidths for the columns of V, which are the outcome and then the regressors."""
+    """Bandwidths for the columns of V, which are the outcome and then the regressors.
+
+    ``effects`` marks any :func:`cluster_effects` among them.
+    """
     if isinstance(rule, str):
         ranked = require_choice("bandwidth", rule, ("ranks", *RULES)) == "ranks"
     else:
@@ -90,6 +105,9 @@ def choose_first_stages(
     rules = _rule_of_each_stage(rule, stages)
     if not isinstance(rule, str):
         H = np.array([read_bandwidths(each, controls, spread) for each in rules]) / unit
+    elif ranked and effects.any():
+        h = within_bandwidth(scores, V, w, degree, kernel, progress)
+        H = np.tile(h, (len(stages), 1))
     elif ranked:
         h = shared_bandwidth(scores, V, w, sample.cluster, degree, kernel, sample.notes, progress)
         H = np.tile(h, (len(stages), 1))
@@ -152,8 +170,31 @@ def shared_bandwidth(
     return np.minimum(found.h * k**power, WIDEST * n**power)
 
 
+def within_bandwidth(
+    scores: Array, V: Array, w: Array | None, degree: int, kernel: Kernel, progress: bool | None
+) -> Array:
+    """The same if each cluster has a dummy, so that theta rests on changes within the clusters.
+
+    It is the bandwidth for g itself, in Y - D'theta from a pilot fit, leaving out single rows. The
+    dummies' own stages, or leaving out clusters, would make it too wide to follow those changes.
+    """
+    rows = BinnedRows(scores, V, w)
+    widest = np.full(rows.d, WIDEST * rows.n ** (-1 / (4 + rows.d)))
+    tilde = np.nan_to_num(V - fits_at_rows(rows, PILOT * widest, degree, kernel).value)
+    theta, *_ = np.linalg.lstsq(tilde[:, 1:], tilde[:, :1])
+    rest = V[:, :1] - V[:, 1:] @ theta
+    found = minimise(BinnedRows(scores, rest, w), degree, kernel, progress)
+    return np.minimum(UNDERSMOOTHING * found.h, widest)
+
+
 def untrimmed_rows(
-    sample: Sample, stages: FirstStages, V: Array, tilde: Array, leverage: Array, kernel: Kernel
+    sample: Sample,
+    stages: FirstStages,
+    V: Array,
+    effects: Mask,
+    tilde: Array,
+    leverage: Array,
+    kernel: Kernel,
 ) -> Mask:
     """The rows for the last step: all but the isolated ones, and any in a tail too steep."""
     isolated = leverage.max(axis=1) >= ISOLATED
@@ -166,6 +207,10 @@ def untrimmed_rows(
     if not stages.ranked:
         return ~isolated
 
+    if effects.any():  # a jump from one cluster to the next does no harm, since they take it out
+        levels, *_ = np.linalg.lstsq(tilde[:, effects], tilde[:, ~effects])
+        V = V[:, ~effects] - V[:, effects] @ levels
+        tilde = tilde[:, ~effects] - tilde[:, effects] @ levels
     h = stages.H.min(axis=0)
     steep = steep_tails(stages.X, V, tilde, sample.weights, h, kernel) & ~isolated
     if steep.any():

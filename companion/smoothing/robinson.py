@@ -26,6 +26,7 @@ from companion.smoothing.absorbed import identify
 from companion.smoothing.binned.rows import sharing_a_bandwidth
 from companion.smoothing.first_stages import (
     choose_first_stages,
+    cluster_effects,
     normal_scores,
     untrimmed_rows,
 )
@@ -111,7 +112,8 @@ def robinson(
         stages. The result's ``bandwidth``, or a frame like it, sets each one.
     cov, cluster, weights
         As in :func:`ols`. The jackknife leaves each row or cluster out of the first stages too,
-        and cross-validation leaves out whole clusters.
+        and cross-validation leaves out whole clusters. But if each cluster has a dummy, as with
+        ``C(state)``, ``"ranks"`` takes the bandwidth for g itself, leaving out single rows.
     progress
         As in :func:`kernel_regression`.
 
@@ -139,16 +141,18 @@ def robinson(
     # Check the regressors, and leave out any that the controls and the others determine.
     scores = normal_scores(X)
     unit = Y if sample.cluster is None else sample.cluster  # copies of a row share its outcome
-    identified = identify(X, scores, D, names, unit)
+    own = cluster_effects(D, sample.cluster)
+    identified = identify(X, scores, D, names, unit, own)
     stage_names = (name, *compress(names, identified.kept))
     V = np.column_stack([Y, D[:, identified.kept]])
+    effects = np.append(False, own[identified.kept])
 
     # The first stages.
     stages = choose_first_stages(
-        bandwidth, sample, X, scores, V, control_names, stage_names, degree, K, progress
+        bandwidth, sample, X, scores, V, effects, control_names, stage_names, degree, K, progress
     )
     tilde, leverage = double_residuals(V, stages.X, stages.H, degree, K, sample.weights)
-    rows = untrimmed_rows(sample, stages, V, tilde, leverage, K)
+    rows = untrimmed_rows(sample, stages, V, effects, tilde, leverage, K)
     used = sample if rows.all() else sample.subset(rows)
 
     # The last step is OLS with no constant. The jackknife then redoes its standard errors.

@@ -263,3 +263,21 @@ def test_an_exact_fit_has_no_standard_errors():
     data = pd.DataFrame({"x": x, "d": d, "y": 2 * d + x})
     fit = cp.robinson("y ~ d", data, controls=["x"], bandwidth=0.2)
     assert fit.params["d"] == pytest.approx(2) and fit.bse.isna().all()
+
+
+@pytest.mark.parametrize("growth", [0.02, 0.15])
+@pytest.mark.filterwarnings("ignore::companion.InferenceWarning")  # about the dummies themselves
+def test_unit_dummies_beside_a_control_that_differs_mostly_between_units(growth):
+    rng = np.random.default_rng(0)
+    state, year = np.indices((48, 15)).reshape(2, -1)
+    size, level, trend = rng.normal(size=(3, 48))[:, state]
+    v, e = rng.normal(size=(2, 720))
+    change = trend * (year - 7) / 4
+    log_x = size + growth * change
+    d = size + growth * (change + v / 2)
+    y = d + log_x + level / 5 + growth * e / 3
+    data = pd.DataFrame({"state": state, "year": year, "x": np.exp(log_x), "d": d, "y": y})
+    fit = cp.robinson("y ~ d + C(state) + C(year)", data, controls="x", cluster="state")
+    oracle = cp.ols("y ~ d + np.log(x)", data, absorb=["state", "year"], cluster="state")
+    assert abs(fit.params["d"] - oracle.params["d"]) < 2 * oracle.bse["d"]
+    assert fit.bse["d"] < 2 * oracle.bse["d"]
