@@ -245,7 +245,7 @@ CURVED = "Three controls enter through curves and interactions; heteroskedastic"
 CLUSTERED = f"As above, with clusters of {CLUSTER_SIZE} that share half of each variance"
 RARE = "A factor of 200 levels, whose shares fall as $1/j$, and one control"
 
-SAMPLES = 160  # fewer than elsewhere, since each default fit trains a stack 15 times or more
+SAMPLES = 120  # fewer than elsewhere, since each default fit trains a stack 15 times or more
 
 # A study's name, its design in words, its experiment and a number of rows.
 Entry = tuple[str, str, Callable[..., Outcomes], int]

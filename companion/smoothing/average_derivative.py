@@ -147,6 +147,7 @@ def label_slopes(
         nobs=len(found.errors),
         cov_type=cov_type,
         df_resid=df,
+        details={"Averaged over": "the middle 95% of each regressor"},
         notes=tuple(notes),
         _fit=fit,
     )

@@ -64,8 +64,10 @@ def _within_predictions(fit: Learner, problem: Problem, fold: Fold) -> dict[str,
     predictions = {}
     for name, values in fit.predict_each(problem.frame(np.arange(len(problem.X)))).items():
         net = problem.within(values)
-        seen = net if fit.is_linear else net[fold.train]  # a curve is held to the range it had
-        predictions[name] = net[fold.test].clip(seen.min(axis=0), seen.max(axis=0))
+        # A curve may go as far again as it went in training. A large state's logarithm needs that.
+        seen = net if fit.is_linear else net[fold.train]
+        reach = np.ptp(seen, axis=0)
+        predictions[name] = net[fold.test].clip(seen.min(axis=0) - reach, seen.max(axis=0) + reach)
     return predictions
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import special
 
-from companion.arrays import Codes
+from companion.arrays import Array, Codes
 from companion.highdim.controls import ROWS_PER_TESTED
 from companion.highdim.dml.forward import Selection, price
 from companion.highdim.dml.linear import Training
@@ -67,24 +67,35 @@ def select_lines(training: Training) -> Selection:
 
 
 def select_series(linear: Selection) -> Selection:
-    """Add steps, kinks, logs, waves and products. Each round screens them against new residuals."""
+    """Add steps, kinks, logs, waves and products."""
     training = linear.training
     Z = training.Z
     targets = times_weights(training.within(training.T), training.weights) @ linear.whitener
 
     leading = leading_controls(Z, [targets, linear.noise], LEADING)
     in_index = leading[leading_controls(Z[:, leading], [targets, linear.noise], IN_AN_INDEX)]
-    curved = [j for j in leading if not is_binary(Z[:, j])]
-    jumps = steps(linear, curved) | index_step(linear, in_index)
+    jumps = steps(linear, [j for j in leading if not is_binary(Z[:, j])])
+    along_index = index_step(linear, in_index)
 
-    selection = linear
+    selection = _in_rounds(linear, jumps | along_index, targets, leading)
+    if along_index.keys().isdisjoint(selection.terms):
+        return selection
+    # A gentle step can pass for two logarithms, and so keep them out though they fit better.
+    without = _in_rounds(linear, jumps, targets, leading)
+    return min(selection, without, key=lambda fit: np.linalg.det(fit.R.T @ fit.R / fit.df))
+
+
+def _in_rounds(
+    selection: Selection, jumps: dict[Term, float], targets: Array, leading: Codes
+) -> Selection:
+    """Each round screens the smooth terms against new residuals, and offers them with ``jumps``."""
     for _ in range(MOST_ROUNDS):
         before = selection
         selection = before.offer(jumps | _smooth_terms(before, leading))
         fall = np.sum(((before.R - selection.R) @ before.whitener) ** 2)
         if fall < ANOTHER_ROUND:
             break
-        leading = leading_controls(Z, [targets, selection.noise], LEADING)
+        leading = leading_controls(before.training.Z, [targets, selection.noise], LEADING)
     return selection
 
 

@@ -251,3 +251,22 @@ def test_the_default_follows_a_line_out_to_a_far_row():
     line = cp.ols("y ~ d + x", data)
     fit = cp.dml("y ~ d", data, controls="x", repeats=1)
     assert abs(fit.params["d"] - line.params["d"]) < line.bse["d"]
+
+
+def test_a_smoothed_step_does_not_keep_out_terms_that_fit_better(monkeypatch):
+    """States' inputs are nearly proportional, so a step along their sum can pass for two logs."""
+
+    def unexplained(seed):
+        rng = np.random.default_rng(seed)
+        state = np.arange(680) // 17
+        size, a, b, v = rng.normal(size=(4, 40))[:, state] + rng.normal(size=(4, 680)) / 5
+        logs = np.column_stack([size + a / 4, size + b / 4])
+        d = logs.mean(axis=1) + v / 6
+        T = np.column_stack([logs.mean(axis=1) + rng.normal(size=680) / 10, d])
+        fitted = Series().fit(np.exp(logs), T, state).predict(np.exp(logs))
+        return np.linalg.det(np.cov((T - fitted).T))
+
+    with_step = np.array([unexplained(seed) for seed in range(10)])
+    monkeypatch.setattr("companion.highdim.dml.series.index_step", lambda *_: {})
+    without = np.array([unexplained(seed) for seed in range(10)])
+    assert np.all(with_step < 1.05 * without)
