@@ -65,4 +65,6 @@ def squared_weights(alpha: Array, contrast: Array, w: Array) -> Array:
     regression. Its mean is also that of alpha^2, and the errors in the two cancel.
     """
     debiased = 2 * contrast - alpha**2
-    return debiased if w @ debiased > 0 else alpha**2  # a few huge weights can make it negative
+    # A few huge weights can drag it below even the value that equal weights would give.
+    least = (w @ abs(alpha)) ** 2 / (w @ (alpha != 0))
+    return debiased if w @ debiased >= least else alpha**2

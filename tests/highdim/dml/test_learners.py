@@ -266,7 +266,7 @@ def test_a_smoothed_step_does_not_keep_out_terms_that_fit_better(monkeypatch):
         fitted = Series().fit(np.exp(logs), T, state).predict(np.exp(logs))
         return np.linalg.det(np.cov((T - fitted).T))
 
-    with_step = np.array([unexplained(seed) for seed in range(10)])
+    with_step = np.array([unexplained(seed) for seed in range(20)])
     monkeypatch.setattr("companion.highdim.dml.series.index_step", lambda *_: {})
-    without = np.array([unexplained(seed) for seed in range(10)])
+    without = np.array([unexplained(seed) for seed in range(20)])
     assert np.all(with_step < 1.05 * without)

@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 from scipy.stats import norm, t
 
 import companion as cp
+from companion.highdim.dml.bias import squared_weights
 from tests.across.estimators import make_data
 from tests.highdim.dml.helpers import fit_case
 from tests.reference import cases
@@ -141,3 +142,10 @@ def test_the_plot_draws_the_null_where_the_bound_reaches_it(alpha):
 def test_refusals(call, message):
     with pytest.raises(cp.InputError, match=message):
         call()
+
+
+def test_a_huge_weight_cannot_put_the_mean_square_below_that_of_equal_weights():
+    alpha = np.append(np.ones(99), 10)
+    contrast = np.full(100, 1.1)  # so the debiased mean square is 0.21, and equal weights give 1.19
+    assert_allclose(squared_weights(alpha, contrast, np.ones(100)), alpha**2)
+    assert_allclose(squared_weights(alpha, 2 * contrast, np.ones(100)).mean(), 4.4 - 1.99)
