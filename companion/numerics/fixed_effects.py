@@ -30,7 +30,7 @@ class FixedEffects:
         self.sizes = np.bincount(factors[self.largest], self.w)
         if self.others:  # D holds their dummies, and L those of the largest factor
             self.D = sparse.hstack([dummies(factors[j]) for j in self.others], format="csr")
-            weighted = sparse.diags_array(self.w) @ self.D
+            weighted = self.D if w is None else sparse.diags_array(w) @ self.D
             self.own = sparse.csr_array(self.D.T @ weighted)  # D'WD
             self.crossed = sparse.csr_array(dummies(factors[self.largest]).T @ weighted)  # L'WD
 
@@ -59,14 +59,14 @@ class FixedEffects:
 
     def coefficients(self, v: Array) -> list[Array]:
         """Each factor's effects in one of the least-squares fits of v."""
-        effects = {}
-        rest = v
-        if self.others:
-            alpha = self._other_effects(v)
-            ends = np.cumsum([self.levels[j] for j in self.others])
-            effects = dict(zip(self.others, np.split(alpha, ends[:-1]), strict=True))
-            rest = v - self.D @ alpha
-        effects[self.largest] = self._means(rest)
+        wv = self.w * v
+        means = np.bincount(self.factors[self.largest], wv) / self.sizes
+        if not self.others:
+            return [means]
+        alpha = self._other_effects(wv, means)
+        ends = np.cumsum([self.levels[j] for j in self.others])
+        effects = dict(zip(self.others, np.split(alpha, ends[:-1]), strict=True))
+        effects[self.largest] = means - self.crossed @ alpha / self.sizes  # those of v - D alpha
         return [effects[j] for j in range(len(self.factors))]
 
     @staticmethod
@@ -77,17 +77,14 @@ class FixedEffects:
             total += alpha[codes]
         return total
 
-    def _means(self, v: Array) -> Array:
-        return np.bincount(self.factors[self.largest], self.w * v) / self.sizes
-
-    def _other_effects(self, v: Array) -> Array:
-        """Solve D'WMD alpha = D'WMv, where M subtracts the largest factor's means."""
+    def _other_effects(self, wv: Array, means: Array) -> Array:
+        """Solve D'WMD alpha = D'WMv, where M subtracts the largest factor's ``means``."""
 
         def left_side(alpha: Array) -> Array:
             return self.own @ alpha - self.crossed.T @ (self.crossed @ alpha / self.sizes)
 
-        right_side = self.D.T @ (self.w * v) - self.crossed.T @ self._means(v)
-        size = np.linalg.norm(self.D.T @ (self.w * abs(v)))
+        right_side = self.D.T @ wv - self.crossed.T @ means
+        size = np.linalg.norm(self.D.T @ abs(wv))
         alpha, failed = cg(
             LinearOperator(self.own.shape, left_side, dtype=float),
             right_side,
