@@ -88,8 +88,9 @@ def discontinuity(
     formula, data
         The outcome and the running variable, such as ``"y ~ x"``.
     cutoff
-        Rows at the cutoff count as above it. The effect is the limit from above less the limit
-        from below, so give ``treatment`` too if those below are the treated.
+        Rows at the cutoff count as above it, even if rounding has stored them just below. The
+        effect is the limit from above less the limit from below, so give ``treatment`` too if
+        those below are the treated.
     treatment
         For a fuzzy design, a column or condition: 1 for the treated and otherwise 0, or a dose.
         The effect is the outcome's jump over the treatment's. Unless the latter is very clear,

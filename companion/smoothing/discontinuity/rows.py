@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from companion.arrays import Array, Codes, pick
-from companion.errors import IdentificationError, InputError, listing
+from companion.errors import IdentificationError, InputError, Notes, listing
 from companion.inputs.formula import Side, parse_side
 from companion.inputs.sample import Sample
 from companion.smoothing.discontinuity.local_fits import inside, sides
+from companion.smoothing.discontinuity.rounding import rounded_below, tied
 
 PLACES = ("below", "at or above")
-ROUNDING = 1e-14  # of the largest value: 0.1 + 0.2 and 0.3 must count as one value, not two
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ def read_rows(
         )
     name = design.names[1]
     order = np.argsort(X[:, 0])
-    x = _without_rounding(X[:, 0].take(order) - cutoff, ROUNDING * abs(X).max())
+    x = _centred(X[:, 0].take(order), cutoff, name, sample.notes)
     counts = [_distinct(x[side]) for side in sides(x)]
     place = PLACES[np.argmin(counts)]
     if min(counts) == 0:
@@ -109,13 +109,15 @@ def require_window(option: str, h: Any) -> None:
         raise InputError(f"{option} must be one positive, finite number, not {h!r}.")
 
 
-def _without_rounding(x: Array, tolerance: float) -> Array:
-    """Sorted values, with those on one side that differ only by rounding made equal."""
-    is_new = (np.diff(x) > tolerance) | np.diff(x >= 0)
-    if is_new.all():
-        return x
-    starts = np.flatnonzero(np.concatenate([[True], is_new]))
-    return np.repeat(x[starts], np.diff(starts, append=len(x)))
+def _centred(X: Array, cutoff: float, name: str, notes: Notes) -> Array:
+    """The sorted running variable less the cutoff, free of rounding error."""
+    at_cutoff = rounded_below(X, cutoff)
+    if at_cutoff.any():
+        notes.append(
+            f"Took {at_cutoff.sum():,} rows to be at the cutoff, and so above it, since {name!r} "
+            f"falls short of it only by rounding, as with {X[at_cutoff][0]}."
+        )
+    return tied(np.where(at_cutoff, 0, X - cutoff), size=abs(X).max())
 
 
 def _is_number(value: Any) -> bool:

@@ -7,6 +7,7 @@ from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
 
 import companion as cp
+from companion.smoothing.discontinuity.rounding import rounded_below
 from companion.smoothing.discontinuity.local_fits import neighbour_residuals
 from tests.reference import cases, reference_data
 
@@ -188,6 +189,43 @@ def test_values_that_differ_by_rounding_count_as_one():
     computed = data.assign(x=data["x"] + data["g"] / 10 - data["g"] / 10)
     assert computed["x"].nunique() > data["x"].nunique()
     assert_allclose(*(cp.discontinuity("y ~ x", d).tidy() for d in (computed, data)))
+
+
+def grades():
+    rng = np.random.default_rng(0)
+    x = rng.normal(2.6, 0.6, 2000).round(1)
+    return pd.DataFrame({"x": x, "y": x + (x >= 2.3) + rng.normal(size=2000)})
+
+
+@pytest.mark.parametrize(
+    ("stored", "cutoff"),
+    [
+        (lambda x: x.astype("float32"), 2.3),
+        (lambda x: (x.astype("float32").astype(float) - 2.3).astype("float32"), 0),
+        (lambda x: x.astype("float32").astype(float).round(10), 2.3),
+        (lambda x: x - 0.3, 2),
+    ],
+)
+def test_rounding_moves_no_row_across_the_cutoff(stored, cutoff):
+    data = grades()
+    clean = cp.discontinuity("y ~ x", data, cutoff=2.3, window=0.75)
+    fit = cp.discontinuity("y ~ x", data.assign(x=stored(data["x"])), cutoff=cutoff, window=0.75)
+    assert_allclose(fit.tidy(), clean.tidy(), rtol=1e-4, atol=1e-6)
+    assert f"Took {(data['x'] == 2.3).sum()} rows to be at the cutoff" in fit.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("values", "cutoff"),
+    [
+        ([38, 39, 40, 40, 41], 40.000001),
+        ([-2, -1, 0, 0, 1], 1e-9),
+        ([99_000, 99_900, 99_999.99, 99_999.99, 101_000], 100_000),
+        (1.7e9 + np.linspace(-1e6, 1e6, 5000), 1.7e9),
+        (np.sort(np.random.default_rng(0).normal(size=2_000_000)), 0),
+    ],
+)
+def test_rows_that_are_really_just_below_the_cutoff_stay_there(values, cutoff):
+    assert not rounded_below(np.asarray(values, dtype=float), cutoff).any()
 
 
 @pytest.mark.parametrize("cov", ["jackknife", "robust"])
