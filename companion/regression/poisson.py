@@ -1,6 +1,6 @@
 """Poisson regression: a model of log E[Y | X] for any outcome of zero or more (Chapter 5)."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -112,8 +112,15 @@ class NonnegativeResult(IndexResult):
     _positive_mean: float
 
     def _mean_view(self, mean: Response, subject: str) -> View:
-        view = View(self, self._indices, mean, subject, bounds=(0, np.inf))
-        return replace(view, certainty=self._certainty, otherwise=(self._positive_mean, 0))
+        return View(
+            self,
+            self._indices,
+            mean,
+            subject,
+            bounds=(0, np.inf),
+            certainty=self._certainty,
+            otherwise=(self._positive_mean, 0),
+        )
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)

@@ -8,9 +8,10 @@ from typing import Any
 from companion.errors import InputError, listing
 
 LEVEL = re.compile(r"\[(?:T\.)?[^\]]*\](?=:|$)")  # what follows a term in a coefficient's name
+FACTOR = r"C\(`?([^,()`]+)`?(?:,[^:]*)?\)"  # C(year), or C(year, contr.sum)
 # A dummy of a factor alone, as formulaic and patsy name it: C(year)[T.1991], C(year)[1991] or
 # region[T.west]. A spline's bs(x)[1] is none.
-DUMMY = re.compile(r"C\(`?([^,()`]+)`?(?:,[^:]*)?\)\[[^\]]*\]|([^:()]+)\[T\.[^\]]*\]")
+DUMMY = re.compile(FACTOR + r"\[[^\]]*\]|([^:()]+)\[T\.[^\]]*\]")
 
 
 def matching(option: str, given: Any, labels: Collection[str]) -> list[str]:
@@ -59,5 +60,6 @@ def _is_level_of(term: str, label: str) -> bool:
     """A fit names a dummy ``C(year)[T.1991]``, and its marginal effects ``year[T.1991]``."""
     if LEVEL.sub("", label).replace(" ", "") == term.replace(" ", ""):
         return True
-    column = factors_in([f"{term}[T.any]"])  # empty unless the term is a factor alone
-    return bool(column) and factors_in([label]) == column
+    wrapped = re.fullmatch(FACTOR, term)
+    column = wrapped[1] if wrapped else term
+    return column in factors_in([label])

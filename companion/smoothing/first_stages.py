@@ -166,8 +166,7 @@ def shared_bandwidth(
             found, _ = without_near_repeats(rows, found, degree, kernel, notes, progress)
 
     # If only one stage curves, pooling it with the others has multiplied h^(4+d) by k.
-    power = -1 / (4 + rows.d)
-    return np.minimum(found.h * k**power, WIDEST * n**power)
+    return np.minimum(found.h * k ** (-1 / (4 + rows.d)), _widest(rows))
 
 
 def within_bandwidth(
@@ -179,12 +178,16 @@ def within_bandwidth(
     dummies' own stages, or leaving out clusters, would make it too wide to follow those changes.
     """
     rows = BinnedRows(scores, V, w)
-    widest = np.full(rows.d, WIDEST * rows.n ** (-1 / (4 + rows.d)))
+    widest = _widest(rows)
     tilde = np.nan_to_num(V - fits_at_rows(rows, PILOT * widest, degree, kernel).value)
     theta, *_ = np.linalg.lstsq(tilde[:, 1:], tilde[:, :1])
     rest = V[:, :1] - V[:, 1:] @ theta
     found = minimise(BinnedRows(scores, rest, w), degree, kernel, progress)
     return np.minimum(UNDERSMOOTHING * found.h, widest)
+
+
+def _widest(rows: BinnedRows) -> Array:
+    return np.full(rows.d, WIDEST * rows.n ** (-1 / (4 + rows.d)))
 
 
 def untrimmed_rows(
