@@ -78,6 +78,16 @@ def clusters_as_cells(rng: np.random.Generator, n: int, count: int) -> Outcomes:
     return _checks(data, true_bounds("normal", APART), by="site", cluster="site")
 
 
+def stratified(rng: np.random.Generator, n: int) -> Outcomes:
+    """Two of the four villages in each stratum are treated."""
+    village = np.arange(n) // VILLAGE_SIZE
+    d = village % 4 < 2
+    s = _selected(correlated(rng, village, 0.4), d, APART)
+    data = pd.DataFrame({"y": correlated(rng, village, 0.4), "d": d, "s": s, "village": village})
+    data["stratum"] = village // 4
+    return _checks(data, true_bounds("normal", APART), by="stratum", cluster="village")
+
+
 def real_covariates(rng: np.random.Generator, n: int) -> Outcomes:
     data = households(rng, n).assign(w=rng.choice([1, 10], n))
     e, u = rng.normal(size=(2, n))
@@ -89,6 +99,7 @@ def real_covariates(rng: np.random.Generator, n: int) -> Outcomes:
 APART = ((0.55, 0.8),)
 CLOSE = ((0.7, 0.73),)
 EQUAL = ((0.7, 0.7),)
+VILLAGE_SIZE = 40
 REPLICATIONS = 500
 STUDIES = [
     *(
@@ -131,6 +142,14 @@ STUDIES = [
         partial(clusters_as_cells, count=20),
         None,
         1000,
+        REPLICATIONS,
+    ),
+    Study(
+        "Lee bounds, clusters within cells",
+        "Fifty strata of four villages, which are treated whole",
+        stratified,
+        None,
+        8000,
         REPLICATIONS,
     ),
     Study(

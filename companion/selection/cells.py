@@ -8,6 +8,7 @@ import pandas as pd
 
 from companion.arrays import Array, Codes, Mask
 from companion.errors import IdentificationError, Notes, listing
+from companion.inference.jackknife import WHOLE
 from companion.inputs.design import build, split_factors
 from companion.inputs.formula import Side
 from companion.inputs.frame import Frame, Labels
@@ -74,6 +75,16 @@ def effective_sizes(cell: Codes, D: Mask, w: Array) -> Array:
     """Kish's effective number of rows among each cell's controls and among its treated."""
     group = 2 * cell + D
     return (np.bincount(group, w) ** 2 / np.bincount(group, w**2)).reshape(-1, 2)
+
+
+def share_of_own_unit(sample: Sample, group: Codes, w: Array) -> Array:
+    """For each row, the share of its group's weight that its own row or cluster holds."""
+    own = w
+    if sample.cluster is not None:
+        part = codes_of(group * sample.units + sample.cluster)
+        own = np.bincount(part, w).astype(float)[part]
+    h = own / np.bincount(group, w)[group]
+    return np.where(h > WHOLE, 1.0, h)
 
 
 def pool_thin_cells(

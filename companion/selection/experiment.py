@@ -1,6 +1,6 @@
 """The arrays of an experiment whose outcome is seen only for some rows, divided into cells."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -102,7 +102,7 @@ def read_experiment(
     outcome_side, treatment_side = parse(formula, data, reserved=(weights, cluster, selected))
     selected_side = _side(selected, "selected", data)
     by_side = _side(by, "by", data)
-    sample = prepare(data, [treatment_side, selected_side, by_side], weights, cluster, cov)
+    sample = prepare(data, [treatment_side, by_side], weights, cluster, cov)
 
     treatment, D = _treatment(sample, treatment_side)
     cell, labels = form_cells(by_side, sample.frame)
@@ -116,7 +116,7 @@ def read_experiment(
     if selected is None:
         _, S, _ = read(data, outcome_side.variables, rows=np.flatnonzero(sample.used))
     else:
-        S = yes_or_no(*_single_column(sample, selected_side, "selected"))
+        S = _selection(data, selected_side, outcome_side, sample)
     for arm, rows in (("treated", D), ("control", ~D)):
         if not np.any(S & rows):
             raise IdentificationError(
@@ -166,6 +166,26 @@ def _treatment(sample: Sample, side: Side) -> tuple[str, Mask]:
         message = f"There is no {missing} group: {name!r} is {values[0]:g} in every usable row."
         raise IdentificationError(" ".join([message, *sample.notes]))
     return name, D
+
+
+def _selection(data: pd.DataFrame, side: Side, outcome: Side, sample: Sample) -> Mask:
+    """Rows of which nothing is recorded are unselected. Dropping them would hide attrition."""
+    rows = np.flatnonzero(sample.used)
+    frame, known, gaps = read(data, side.variables, side.factors, rows)
+    if gaps:
+        _, recorded, _ = read(data, outcome.variables, outcome.variables, rows[~known])
+        if recorded.any():
+            raise InputError(
+                f"{listing(gaps)} is missing in {recorded.sum():,} rows that have an outcome, so "
+                "it does not say whether they are selected. Fill it in."
+            )
+        sample.notes.append(
+            f"{listing(gaps)} is missing in {np.sum(~known):,} rows with no outcome. They count as "
+            "unselected."
+        )
+    S = np.zeros(sample.n, dtype=bool)
+    S[known] = yes_or_no(*_single_column(replace(sample, frame=frame), side, "selected"))
+    return S
 
 
 def _outcome(data: pd.DataFrame, side: Side, sample: Sample, S: Mask) -> tuple[str, Array]:

@@ -58,7 +58,7 @@ def lee_bounds(
         as the outcome.
     selected
         A column of 0 and 1, or a condition such as ``"I(earnings > 0)"``. By default, a row is
-        selected if its outcome is not missing.
+        selected if its outcome is not missing. A row that lacks both is unselected.
     by
         Columns or terms, fixed before the treatment, whose combinations form cells. Each cell is
         trimmed in its own direction, and may have its own probability of treatment. A cell that

@@ -19,14 +19,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from companion.arrays import Array, Codes, Mask, cluster_sums
+from companion.arrays import Array, Mask, cluster_sums
 from companion.inference.covariance import design_leverage
 from companion.inference.estimates import Estimates
-from companion.inference.jackknife import WHOLE
 from companion.inference.leverage import inflation
-from companion.inputs.sample import Sample, codes_of
-from companion.selection.cells import effective_sizes
-from companion.selection.experiment import ROUNDING, Experiment
+from companion.selection.cells import share_of_own_unit
+from companion.selection.experiment import Experiment
+from companion.selection.lee_cuts import Cuts, bias_of_sums, find_cuts
 
 LOWER = 1
 UPPER = -1  # the upper bound is the lower bound of -Y, with its sign changed
@@ -43,10 +42,11 @@ class Factors(NamedTuple):
 
 
 class Bound(NamedTuple):
-    """A bound, an allowance for its bias and skewness, and each unit's part of its error."""
+    """A bound, the cuts that give it, and each row's and each unit's part of its error."""
 
     value: float
-    allowance: float
+    cuts: Cuts
+    by_row: Array
     influence: Array
 
 
@@ -61,19 +61,18 @@ def bounds_with_errors(trial: Experiment) -> tuple[Estimates, tuple[Estimates, .
     """
     df = _degrees_of_freedom(trial)
     factors = _factors(trial)
-    gap_se = _gap_errors(trial)
     found = []
     candidates = []
     for raises in _directions(trial):
-        lower = _bound(trial, raises, LOWER, factors, gap_se)
-        upper = _bound(trial, raises, UPPER, factors, gap_se)
+        lower = _bound(trial, raises, LOWER, factors)
+        upper = _bound(trial, raises, UPPER, factors)
         influence = np.array([lower.influence, upper.influence])
         V = np.full((2, 2), np.nan) if df is None else influence @ influence.T
         fit = Estimates(np.array([lower.value, upper.value]), V, df or np.inf)
         found.append(fit)
         if trial.sample.cov == "robust":
             return fit, (fit,)
-        allowances = np.array([-lower.allowance, upper.allowance])
+        allowances = np.array([-_allowance(trial, lower, LOWER), _allowance(trial, upper, UPPER)])
         candidates.append(replace(fit, theta=fit.theta + allowances))
     return found[0], tuple(candidates)
 
@@ -91,16 +90,13 @@ def _directions(trial: Experiment) -> list[Mask]:
     return [seen, *(other for other in others if not np.array_equal(other, seen))]
 
 
-def _bound(trial: Experiment, raises: Mask, side: int, factors: Factors, gap_se: Array) -> Bound:
+def _bound(trial: Experiment, raises: Mask, side: int, factors: Factors) -> Bound:
     """A bound, if the treatment ``raises`` selection in some cells and lowers it in the others.
 
     ``side`` is LOWER or UPPER. Tables have a line for each cell and a column for each arm.
     """
-    is_trimmed = np.column_stack([~raises, raises])
-    sign = np.where(raises, 1, -1)
-    keeps_low = side * sign  # 1 where the top of the trimmed arm is cut off, and -1 the bottom
-    always = trial.rates[~is_trimmed]
-    c, bias = _cuts(trial, raises, keeps_low, always, gap_se)
+    cuts = find_cuts(trial, raises, side)
+    is_trimmed, keeps_low, always, c = cuts
 
     # Each row's term in the two means at the top of this module.
     floor = np.where(is_trimmed & (keeps_low < 0)[:, None], 0, -np.inf)
@@ -113,15 +109,19 @@ def _bound(trial: Experiment, raises: Mask, side: int, factors: Factors, gap_se:
     value = trial.shares @ (term_means[:, 1] - term_means[:, 0]) / total
 
     # The bound is a ratio. Its error is that of numerator - bound * denominator, over the latter.
-    by_denominator = value * sign[:, None] * ~is_trimmed  # for each selected row
+    by_denominator = value * np.array([1, -1]) * ~is_trimmed  # for each selected row
     R = terms + trial.S * by_denominator.take(arm)
     means = term_means + trial.rates * by_denominator
     residual = R - means.take(arm)
     cell_residual = (means[:, 1] - means[:, 0]).take(trial.cell)
     by_row = (factors.within * residual + factors.between * cell_residual) / total
-    influence = cluster_sums(by_row, trial.sample.cluster)
-    allowance = trial.shares @ bias / total + _skewness_shift(by_row, influence, side)
-    return Bound(float(value), float(allowance), influence)
+    return Bound(float(value), cuts, by_row, cluster_sums(by_row, trial.sample.cluster))
+
+
+def _allowance(trial: Experiment, bound: Bound, side: int) -> float:
+    """How far outwards to move a bound, for its bias and its skewness."""
+    bias = trial.shares @ bias_of_sums(trial, bound.cuts) / (trial.shares @ bound.cuts.always)
+    return float(bias) + _skewness_shift(bound.by_row, bound.influence, side)
 
 
 def _skewness_shift(by_row: Array, influence: Array, side: int) -> float:
@@ -131,47 +131,6 @@ def _skewness_shift(by_row: Array, influence: Array, side: int) -> float:
         return 0.0
     variance = max(by_row @ by_row, influence @ influence)
     return float(-SKEWNESS_SHIFT * third_moment / variance)
-
-
-def _gap_errors(trial: Experiment) -> Array:
-    """For each cell, the standard error of the gap between the arms, for a variance of one."""
-    sizes = effective_sizes(trial.cell, trial.D, trial.w)
-    return np.sqrt(np.sum(1 / sizes, axis=1))
-
-
-def _cuts(
-    trial: Experiment, raises: Mask, keeps_low: Array, always: Array, gap_se: Array
-) -> tuple[Array, Array]:
-    """Each cell's cut c in the arm that is trimmed, and the bias of the sum that is kept."""
-    share_se = gap_se * np.sqrt(always * abs(1 - always))  # rounding can put a rate past one
-    c = np.zeros(len(always))
-    bias = np.zeros(len(always))
-    for x, arms in enumerate(trial.ranked):
-        y, mass = arms[int(raises[x])]
-        if len(y):
-            way = keeps_low[x]  # keeping the highest of y is keeping the lowest of -y
-            cut, bias[x] = _cut(way * y[::way], mass[::way], always[x], share_se[x])
-            c[x] = way * cut
-    return c, bias
-
-
-def _cut(y: Array, mass: Array, always: float, share_se: float) -> tuple[float, float]:
-    """The quantile of a sorted y below which lies the mass ``always``, and the bias of that sum.
-
-    The sum is convex in the mass, so noise raises it on average (Jensen's inequality). The
-    bias is of the order of one over the cell's size, and does not average out over many cells.
-    """
-    masses = np.append(0, mass.cumsum())
-    sums = np.append(0, np.cumsum(mass * (y - y[0])))
-
-    # Where the cut falls between two rows, take the middle, as for a median.
-    neighbours = np.searchsorted(masses[1:-1], [always - ROUNDING, always + ROUNDING])
-    cut = float(y[neighbours].mean())
-
-    # The bias is the sum's average at a standard error to either side, less its value.
-    step = max(min(share_se, always, masses[-1] - always), 0)
-    below, at, above = np.interp([always - step, always, always + step], masses, sums)
-    return cut, (below + above) / 2 - at
 
 
 def _factors(trial: Experiment) -> Factors:
@@ -187,21 +146,11 @@ def _inflations(trial: Experiment) -> tuple[Array, Array]:
     if sample.cov == "robust":
         factor = np.full(sample.n, np.sqrt(sample.units / (sample.units - 1)))
         return factor, factor
-    in_arm = _leverage(sample, trial.arm, trial.w)
-    in_cell = _leverage(sample, trial.cell, sample.unit_weights)
-    overall = _leverage(sample, np.zeros_like(trial.cell), sample.unit_weights)
+    in_arm = share_of_own_unit(sample, trial.arm, trial.w)
+    in_cell = share_of_own_unit(sample, trial.cell, sample.unit_weights)
+    overall = share_of_own_unit(sample, np.zeros_like(trial.cell), sample.unit_weights)
     reweighting = (1 - in_cell) * inflation(overall)  # of the cell that has lost the unit
     return reweighting * inflation(in_arm), inflation(overall)
-
-
-def _leverage(sample: Sample, group: Codes, w: Array) -> Array:
-    """For each row, the share of its group's weight that its own unit holds."""
-    own = w
-    if sample.cluster is not None:
-        part = codes_of(group * sample.units + sample.cluster)
-        own = np.bincount(part, w).astype(float)[part]
-    h = own / np.bincount(group, w)[group]
-    return np.where(h > WHOLE, 1.0, h)
 
 
 def _degrees_of_freedom(trial: Experiment) -> float | None:

@@ -90,7 +90,7 @@ def read_outcome(
 ) -> Outcome:
     """The outcome is read only where S is 1, so the other rows may hold anything."""
     outcome, regressors, _, _ = formulas
-    frame, known = _with_regressors(sample, S, data, regressors)
+    frame, known = _with_regressors(sample, S, data, formulas)
     seen = S & known
     rows = np.flatnonzero(sample.used).compress(seen)
     recorded, complete, gaps = read(data, outcome.variables, outcome.factors, rows)
@@ -140,9 +140,13 @@ def _require_continuous(name: str, y: Array) -> None:
         )
 
 
-def _with_regressors(sample: Sample, S: Mask, data: pd.DataFrame, side: Side) -> tuple[Frame, Mask]:
+def _with_regressors(
+    sample: Sample, S: Mask, data: pd.DataFrame, formulas: Formulas
+) -> tuple[Frame, Mask]:
     """The sample's rows for which the outcome's regressors are known, with those columns added."""
-    unread = [name for name in side.variables if name not in sample.frame]
+    side = formulas.regressors
+    # The sample may hold others too, but a cluster's column was read as labels.
+    unread = [name for name in side.variables if name not in formulas.selectors.variables]
     if not unread:
         return sample.frame, np.ones(sample.n, dtype=bool)
     extra, complete, gaps = read(data, unread, side.factors)

@@ -310,3 +310,9 @@ def test_tidy_and_wald_test_reach_both_equations(mroz, method):
     assert fit.conf_int().index.equals(fit.params.index)
     test = fit.wald_test("selection: C(kidslt6 > 0)")
     assert test.pvalue == pytest.approx(fit.selection.pvalues.iloc[-1])
+
+
+def test_a_regressor_stays_a_number_when_it_also_names_the_clusters(mroz):
+    formulas = ("lwage ~ educ + age", "inlf ~ educ + kidslt6")
+    clustered = cp.heckit(*formulas, mroz, cluster="age")
+    assert clustered.params.to_dict() == pytest.approx(cp.heckit(*formulas, mroz).params.to_dict())

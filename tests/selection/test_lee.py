@@ -9,6 +9,7 @@ from scipy.stats import norm
 
 import companion as cp
 from companion.selection.experiment import read_experiment
+from companion.selection.lee_cuts import bias_of_sums, find_cuts
 from companion.selection.lee_errors import bounds_with_errors
 from companion.selection.lee_result import imbens_manski
 from tests.reference import cases
@@ -276,3 +277,30 @@ def test_the_advice_in_the_errors_works(trial):
         cp.lee_bounds("y ~ d", trial, by="I(w > 2)"),
     ]
     assert np.isfinite([fit.interval() for fit in fits]).all()
+
+
+@pytest.mark.parametrize("selected", ["y.notna()", "I(y > -99)", "answered"])
+def test_rows_with_nothing_recorded_are_unselected(trial, selected):
+    data = trial.assign(answered=trial["s"].where((trial["s"] == 1) | (trial["w"] > 2)))
+    fit = cp.lee_bounds("y ~ d", data, selected=selected)
+    assert_allclose(fit.tidy(), cp.lee_bounds("y ~ d", trial).tidy())
+    assert fit.nobs == len(trial)
+    assert "count as unselected" in fit.notes[0]
+
+
+def test_an_outcome_whose_selection_is_blank_is_refused(trial):
+    data = trial.assign(s=trial["s"].where(trial["w"] > 2))
+    with pytest.raises(cp.InputError, match=r"'s' is missing in \d+ rows that have an outcome"):
+        cp.lee_bounds("y ~ d", data, selected="s")
+
+
+def test_copying_rows_within_clusters_leaves_the_allowance_for_bias(trial):
+    """Copies add no information, though they multiply the rows in each cell."""
+
+    def bias(data, cluster):
+        experiment = read_experiment("y ~ d", data, None, "kind", None, cluster, None)
+        return bias_of_sums(experiment, find_cuts(experiment, experiment.gaps > 0, 1)).sum()
+
+    copies = pd.concat([trial.assign(row=trial.index)] * 10)
+    assert bias(copies, "row") == pytest.approx(bias(trial, None), rel=0.25)
+    assert bias(copies, None) < bias(trial, None) / 3
