@@ -18,7 +18,7 @@ from companion.inference.covariance import robust
 from companion.inference.estimates import Estimates
 from companion.inference.jackknife import Equation
 from companion.inputs.design import Design, build
-from companion.inputs.formula import parse, parse_side
+from companion.inputs.formula import Side, parse, parse_side
 from companion.inputs.frame import Frame
 from companion.inputs.sample import Sample, prepare
 from companion.numerics import normal
@@ -71,6 +71,7 @@ def two_part(
         An outcome of zero or more, and the regressors :math:`X` of its positive part.
     participation
         The probit's regressors :math:`Z`, as a right-hand side or a list. By default :math:`X`.
+        A row that has :math:`Z` but not :math:`X` counts in the probit alone.
     cov, cluster, weights
         ``"jackknife"`` or ``"robust"``, as in :func:`tobit`, for both parts together.
 
@@ -87,12 +88,22 @@ def two_part(
     selectors = regressors
     if participation is not None:
         selectors = parse_side(participation, "participation", data)
-    sample = prepare(data, [outcome, regressors, selectors], weights, cluster, cov)
+    sample = prepare(data, [outcome, selectors], weights, cluster, cov)
     name, Y = nonnegative(sample, outcome)
     if Y.min() > 0:
-        raise IdentificationError(f"{name!r} has no zeros, so there is one part. Use cp.poisson.")
+        message = f"{name!r} has no zeros, so there is one part. Use cp.poisson."
+        if sample.notes:
+            message = (
+                f"{name!r} has no zeros in the usable rows. {' '.join(sample.notes)} If a "
+                "regressor is blank for the zeros, name the others in participation=."
+            )
+        raise IdentificationError(message)
+    complete = sample
+    if participation is not None:
+        complete = _complete_in([outcome, regressors, selectors], sample, data, weights, cluster)
+    known = complete.used[sample.used]
     probit_design, Z = build(selectors, sample.frame, sparse=True)
-    design, X = build(regressors, sample.frame, sparse=True)
+    design, X = build(regressors, complete.frame, sparse=True)
 
     # Part one is whether Y is positive. It sets aside any rows that it predicts perfectly.
     first = fit_unseparated(sample, Y > 0, Z, probit_design)
@@ -101,8 +112,8 @@ def two_part(
 
     # Part two is how large Y is when it is positive.
     w = sample.unit_weights
-    positive = np.flatnonzero(Y > 0)
-    basis = orthogonalise(X[positive])
+    positive = np.flatnonzero((Y > 0) & known)
+    basis = orthogonalise(X[np.flatnonzero(Y[known] > 0)])
     require_spare_rows(len(positive), basis.rank)
     beta, hessian = fit_poisson(Y[positive], basis.Q, w[positive])
 
@@ -116,7 +127,23 @@ def two_part(
 
     # Label.
     fit = fit.unscaled(first.basis, basis)
-    return _label(name, (probit_design, design), fit, sample, Y, certainty)
+    return _label(name, (probit_design, design), fit, sample, complete, Y, certainty)
+
+
+def _complete_in(
+    sides: list[Side], sample: Sample, data: pd.DataFrame, weights: str | None, cluster: str | None
+) -> Sample:
+    """The rows that are complete in all the ``sides``. The probit needs only its own regressors.
+
+    A wage is blank for those who work no hours, and dropping them would leave it few zeros.
+    """
+    complete = prepare(data, sides, weights, cluster)
+    if complete.n < sample.n:
+        sample.notes.append(
+            f"{sample.n - complete.n:,} rows lack a regressor of the positive part, and count in "
+            f"the probit alone. Predictions and averages of means use the other {complete.n:,}."
+        )
+    return complete
 
 
 def _equation(part: IndexLikelihood, theta: Array, rows: Codes) -> Equation:
@@ -174,10 +201,12 @@ def _label(
     designs: tuple[Design, Design],
     fit: Estimates,
     sample: Sample,
+    complete: Sample,
     Y: Array,
     certainty: Certainty | None,
 ) -> TwoPartResult:
-    """Label both parts."""
+    """Label both parts. Only the ``complete`` rows of the sample have a mean to predict."""
+    known = complete.used[sample.used]
     is_positive = Y > 0
     is_uncertain = np.full(sample.n, True) if certainty is None else certainty.fitted
     probit_names, names = (design.names for design in designs)
@@ -187,7 +216,7 @@ def _label(
     sample.notes.unbounded |= {f"participation: {z}" for z in sample.notes.unbounded}
     terms = terms_of(designs[0], "participation: ") | terms_of(designs[1])
     joint = label(Result, title, [*prefixed, *names], fit, sample, _terms=terms)
-    indices = Indices(designs, fit, sample.frame, sample.weights, units=(1.0, 1.0))
+    indices = Indices(designs, fit, complete.frame, complete.weights, units=(1.0, 1.0))
     participation = part_of(
         joint,
         slice(p),
@@ -195,7 +224,7 @@ def _label(
         f"Probit for {name} > 0",
         probit_names,
         nobs=int(is_uncertain.sum()),
-        _indices=indices.only(0),
+        _indices=replace(indices.only(0), frame=sample.frame, weights=sample.weights),
         _certainty=certainty,
     )
     return part_of(
@@ -208,7 +237,7 @@ def _label(
         details={"Positive": int(is_positive.sum())},
         participation=participation,
         _indices=indices,
-        _can_be_positive=is_positive | is_uncertain,
-        _certainty=certainty,
+        _can_be_positive=(is_positive | is_uncertain)[known],
+        _certainty=certainty and replace(certainty, fitted=certainty.fitted[known]),
         _positive_mean=positive_mean(Y, sample.unit_weights),
     )

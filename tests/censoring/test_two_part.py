@@ -50,3 +50,33 @@ def test_an_outcome_without_zeros_is_sent_to_poisson(mroz):
     with pytest.raises(cp.IdentificationError, match=r"Use cp\.poisson"):
         cp.two_part(FORMULA, workers)
     assert cp.poisson(FORMULA, workers).bse.notna().all()
+
+
+@pytest.mark.parametrize("some_zeros_have_one", [False, True])
+def test_a_row_that_lacks_a_wage_counts_in_the_probit(mroz, some_zeros_have_one):
+    reported = some_zeros_have_one & (mroz["hours"] == 0) & (mroz.index % 10 == 0)
+    data = mroz.assign(lwage=mroz["lwage"].mask(reported, 1.0).mask(mroz.index < 5))
+    fit = cp.two_part("hours ~ lwage + educ", data, "educ + kidslt6")
+    probit = smf.probit("inlf ~ educ + kidslt6", data).fit(disp=0)
+    amount = smf.poisson("hours ~ lwage + educ", data.query("hours > 0")).fit(disp=0, tol=1e-12)
+    assert_allclose(fit.participation.params, probit.params, rtol=1e-6)
+    assert_allclose(fit.params, amount.params, rtol=1e-6)
+    assert_allclose(fit.predict(kind="probability"), probit.predict(data), rtol=1e-6)
+    overall = (probit.predict(data) * amount.predict(data)).dropna()
+    assert_allclose(fit.predict(), overall, rtol=1e-6)
+    assert fit.average_prediction().params.item() == pytest.approx(overall.mean())
+    assert f"use the other {len(overall)}" in fit.notes[0]
+
+
+@pytest.mark.filterwarnings("ignore::companion.InferenceWarning")
+@pytest.mark.parametrize("at", ["average", "means"])
+def test_blank_regressors_beside_a_group_of_zeros(mroz, at):
+    data = mroz.assign(three=mroz["kidslt6"] == 3, age=mroz["age"].mask(mroz.index % 7 == 1))
+    fit = cp.two_part("hours ~ age", data, "educ + three")
+    assert np.isfinite(fit.marginal_effects(at=at).bse["age"])
+    assert len(fit.predict()) == data["age"].count()
+
+
+def test_zeros_lost_to_a_blank_regressor_are_explained(mroz):
+    with pytest.raises(cp.IdentificationError, match=r"Dropped 325 .* in participation="):
+        cp.two_part("hours ~ lwage + educ", mroz)
