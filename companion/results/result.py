@@ -21,6 +21,8 @@ from companion.results.tables import Displayed, Table, footer, number, pvalue, r
 # C(year) or C(year,contr.sum), after any equation's prefix, in a term without its spaces.
 FACTOR = re.compile(r"^(\w+:)?C\((\w+)(?:,[^:]*)?\)$")
 
+FEW_DEGREES = 2  # of freedom: with fewer, a 95% interval is over twice as wide as the normal one
+
 # From alpha, the entries of a row whose test and interval do not rest on its standard error.
 OwnTest = Callable[[float], dict[str, float]]
 
@@ -167,7 +169,20 @@ class Result(Displayed):
         level = f"{100 * (1 - alpha):g}%"
         columns = ("estimate", "std. error", "p-value", f"{level} lower", f"{level} upper")
         foot = footer({**self.facts, "Standard errors": self.cov_type}, digits)
-        return Table(self.title, columns, tuple(rows), (foot, *self.notes))
+        return Table(self.title, columns, tuple(rows), (foot, *self.notes, *self._why_wide()))
+
+    def _why_wide(self) -> list[str]:
+        """A note on any interval that its standard error does not explain."""
+        if not self._inputs.satterthwaite or self.df_resid < FEW_DEGREES:
+            return []
+        few = [at for at in np.flatnonzero(self._df < FEW_DEGREES) if at not in self._own_tests]
+        if not few:
+            return []
+        return [
+            f"The interval for {listing(self.names[at] for at in few)} is wide because a very few "
+            f"rows or clusters dominate its estimate. It has under {FEW_DEGREES} degrees of "
+            "freedom."
+        ]
 
     @property
     def _inputs(self) -> Estimates:

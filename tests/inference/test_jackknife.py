@@ -224,3 +224,12 @@ def test_an_average_over_clusters_includes_the_noise_in_their_dummies():
     expected = fit.bse["z"] ** 2 * (np.outer(distances, distances) + s**2)
     assert_allclose(averages.covariance[1:, 1:], expected[1:, 1:])
     assert np.isnan(averages.bse.iloc[0])  # four fifths of its variance cannot be seen
+
+
+def test_a_table_says_why_one_far_out_row_widens_an_interval():
+    x, z, y = np.random.default_rng(0).normal(size=(3, 100))
+    data = pd.DataFrame({"x": np.append(x[1:], 100), "z": z, "y": y})
+    text = " ".join(str(cp.ols("y ~ x + z", data)).split())
+    assert "The interval for 'x' is wide" in text
+    assert "is wide" not in str(cp.ols("y ~ x + z", data, cov="robust"))
+    assert "is wide" not in str(cp.ols("y ~ z", data))

@@ -7,8 +7,8 @@ from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
 
 import companion as cp
-from companion.smoothing.discontinuity.rounding import rounded_below
 from companion.smoothing.discontinuity.local_fits import neighbour_residuals
+from companion.smoothing.discontinuity.rounding import rounded_below
 from tests.reference import cases, reference_data
 
 
