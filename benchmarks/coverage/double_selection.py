@@ -56,6 +56,20 @@ def middling(rng: np.random.Generator, n: int, s: int) -> Outcomes:
     return {"effect": _covers(data, X[:, :s].sum(axis=1) / np.sqrt(s), v, e, controls=data.columns)}
 
 
+def cancelling(rng: np.random.Generator, n: int) -> Outcomes:
+    """The confounders' direct effect undoes their effect through the treatment."""
+    checks = {}
+    for p in (n // 4, n):
+        X = rng.normal(size=(n, p))
+        v, e = rng.normal(size=(2, n))
+        index = X[:, :5].sum(axis=1) / np.sqrt(5)
+        d = index / 3 + v
+        data = _frame(X).assign(d=d, y=3 * d - index + e)
+        fit = cp.double_selection("y ~ d", data, controls=data.columns[:p])
+        checks[f"{p} candidates"] = covers(fit, "d", 3)
+    return checks
+
+
 def unequal(rng: np.random.Generator, n: int, count: int) -> Outcomes:
     group = unequal_clusters(count, n)
     checks = {}
@@ -142,6 +156,14 @@ STUDIES = [
             400,
         )
         for s in (10, 20)
+    ),
+    Study(
+        "Double selection, cancelling effects",
+        "Five confounders raise the treatment and lower the outcome, which they then do not predict",
+        cancelling,
+        None,
+        200,
+        400,
     ),
     Study(
         "Double selection, panel",

@@ -158,3 +158,14 @@ def unexplained(X: Array, T: Array, spent: int = 0) -> Array:
 def _sum_of_squared_residuals(X: Array, T: Array, ridge: Array) -> Array:
     b = np.linalg.solve(X.T @ X + np.diag(ridge), X.T @ T)
     return np.sum((T - X @ b) ** 2, axis=0)
+
+
+def with_net_outcome(T: Array, residuals: Array) -> Array:
+    """The outcome Y, any treatments D, and then Y - D'theta, given some controls' ``residuals``."""
+    if T.shape[1] == 1:
+        return T
+    Y = T[:, 0]
+    theta, *_ = np.linalg.lstsq(residuals[:, 1:], residuals[:, 0])
+    net = Y - T[:, 1:] @ theta
+    is_rounding = net @ net <= DETERMINED * (Y @ Y)
+    return np.column_stack([T, np.where(is_rounding, 0, net)])

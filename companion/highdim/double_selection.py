@@ -69,9 +69,9 @@ def double_selection(
         As in :func:`ols`. Clusters and weights also enter the lasso's penalty. With the
         jackknife the penalty allows for fixed effects and for few clusters, and controls are
         also sought within and between clusters. And controls that matter only together, such as
-        age and its square, are added: by an F test if there are two rows for each candidate, and
-        otherwise in pairs or at a false discovery rate of a tenth, among up to 5,000. So the other
-        kinds may select differently.
+        age and its square, or whose effects on the outcome cancel, are added: by an F test if
+        there are two rows for each candidate, and otherwise in pairs or at a false discovery rate
+        of a tenth, among up to 5,000. So the other kinds may select differently.
 
     Examples
     --------

@@ -3,13 +3,16 @@
 The lasso admits a column for what it adds alone. Age and its square can make a hump that neither
 shows alone, and many small effects can matter together. Where the rows are enough to fit every
 control, an F test finds both faults.
+
+A confounder's own effect on the outcome can also cancel what it does through the treatment, and
+then the outcome's lasso cannot see it. So each check also looks at the outcome net of that part.
 """
 
 import numpy as np
 from scipy import linalg, special
 
 from companion.arrays import Array, Codes, Mask, cluster_sums, constant_within
-from companion.highdim.controls import DETERMINED, ROWS_PER_TESTED, SIGNIFICANT
+from companion.highdim.controls import DETERMINED, ROWS_PER_TESTED, SIGNIFICANT, with_net_outcome
 from companion.highdim.discoveries import near_misses
 from companion.highdim.pairs import missed_pairs
 from companion.inference.jackknife import WHOLE
@@ -52,7 +55,8 @@ def missed_controls(
     """If the columns not ``selected`` are jointly significant for a target, those that make it so.
 
     They enter in the order of their t statistics in the regression on all of X, until the rest
-    explain no more than noise would. T and X are centred, and have ``rows`` degrees of freedom.
+    explain no more than noise would. T holds the outcome, then any treatments. T and X are
+    centred, and have ``rows`` degrees of freedom.
 
     >>> age, e = np.random.default_rng(0).uniform(-1, 1, size=(2, 200))
     >>> X = np.column_stack([age + 5, (age + 5) ** 2])
@@ -74,7 +78,7 @@ def missed_controls(
     Q = linalg.blas.dtrsm(1.0, root, X[:, columns], side=1, lower=1, trans_a=1)
     df = rows - s - q
     critical_F = special.fdtri(q, df, 1 - SIGNIFICANT)
-    for target in T.T:
+    for target in with_net_outcome(T, T - Q @ (Q.T @ T)).T:
         u = target - Q[:, :s] @ (target @ Q[:, :s])
         if u @ u <= DETERMINED * (target @ target):
             continue

@@ -7,7 +7,7 @@ hump. So each column is paired with the one most like it, and their difference i
 import numpy as np
 
 from companion.arrays import Array, Codes, Mask
-from companion.highdim.controls import DETERMINED, root_mean_square
+from companion.highdim.controls import DETERMINED, root_mean_square, with_net_outcome
 from companion.highdim.lasso import cut_off, loadings
 from companion.highdim.whole import partial_out
 from companion.numerics.basis import RANK_TOLERANCE
@@ -36,7 +36,8 @@ def missed_pairs(T: Array, X: Array, selected: Mask, room: int, cluster: Codes |
     critical = cut_off(n, p, cluster)
 
     chosen = selected.copy()
-    for target in T.T:
+    T_left, _ = partial_out(Z[:, selected], T)
+    for target in with_net_outcome(T, T_left).T:
         while len(paired) and chosen.sum() + 2 <= room:
             t = t_ratios(target, differences, Z[:, chosen], cluster)
             if t.max() < critical:

@@ -22,7 +22,8 @@ def test_a_hump_is_found_wherever_age_is_measured_from(origin, cluster):
     fit = cp.double_selection("y ~ d", data, controls="age + I(age**2) + x", cluster=cluster)
     full = cp.ols("y ~ d + age + I(age**2) + x", data, cluster=cluster)
     assert abs(fit.params["d"] - full.params["d"]) < full.bse["d"] / 4
-    assert any(note.startswith("Added ") for note in fit.notes) == (origin == 0)
+    if origin == 0:  # the lassos then keep the square alone
+        assert any(note.startswith("Added 'age'") for note in fit.notes)
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -125,3 +126,30 @@ def test_middling_confounders_are_found_among_as_many_candidates_as_rows():
             fit = cp.double_selection("y ~ d", data, cov=cov, **call)
             found[cov] += len(set(fit.selected) & set(data.columns[:10]))
     assert found["robust"] < 80 < found["jackknife"]  # of 100. The first is by the lassos alone
+
+
+@pytest.mark.parametrize("p", [30, 200])
+def test_confounders_that_cancel_in_the_outcome_are_found(p):
+    rng = np.random.default_rng(0)
+    found = []
+    for _ in range(10):
+        X = pd.DataFrame(rng.normal(size=(200, p))).add_prefix("x")
+        v, e = rng.normal(size=(2, 200))
+        index = X["x0"] + X["x1"] + X["x2"]
+        d = 0.15 * index + v
+        data = X.assign(d=d, y=-4 * d + 0.6 * index + e)  # so E[y | X] = 0
+        fit = cp.double_selection("y ~ d", data, controls=list(X))
+        found.append({"x0", "x1", "x2"} <= set(fit.selected))
+    assert all(found)
+
+
+def test_a_hump_that_cancels_in_the_outcome_is_found():
+    rng = np.random.default_rng(0)
+    age = rng.uniform(4, 6, 200)
+    v, e = rng.normal(size=(2, 200))
+    hump = -3 * (age - 5) ** 2
+    d = 0.1 * hump + v
+    T = np.column_stack([-10 * d + hump + e, d])
+    X = np.column_stack([age, age**2])
+    none = np.zeros(2, dtype=bool)
+    assert missed_pairs(T - T.mean(axis=0), X - X.mean(axis=0), none, 50, None).all()
