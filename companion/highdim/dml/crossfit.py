@@ -145,7 +145,9 @@ class CrossFit:
             candidates = shared_out_of_fold(self.problem.X, task.T, learner, usable, self.folds)
         else:
             # In effect, fit_fold is learner.fit(X[train], T[train]).predict(X[test]).
-            learn = partial(fit_fold, self.problem, task, learner)
+            is_propensity = task.probability and task.usable is None
+            seen = self.problem.for_propensity(task.T[:, 0]) if is_propensity else self.problem
+            learn = partial(fit_fold, seen, task, learner)
             has_effects = self.problem.effects is not None  # their pilot fit draws subsamples
             shuffle = has_effects or learner not in ANY_ORDER
             candidates = out_of_fold(learn, self.folds, self.seed, self.map_folds, shuffle)

@@ -130,8 +130,9 @@ def dml(
         A right-hand side, or a list of columns or terms, making at most 5,000 columns apart from
         factors. A factor of three levels or more is kept whole: its effects are fitted on all the
         rows, whatever the learner, which also sees the dummies of levels with at least 1% of the
-        rows and 10 rows. So is a column that varies in only one cluster, such as a state's trend.
-        An ATE or ATT sets aside the levels that lack treated or untreated rows.
+        rows and 10 rows (for a propensity score, 20 in each arm). So is a column that varies in
+        only one cluster, such as a state's trend. An ATE or ATT sets aside the levels that lack
+        treated or untreated rows.
     instrument
         One column. Unless it is very strong, intervals and p-values are Anderson-Rubin's.
     model

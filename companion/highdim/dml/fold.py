@@ -29,7 +29,7 @@ def fit_fold(problem: Problem, task: Task, learner: Any, fold: Fold) -> dict[str
 
     usable = slice(None) if task.usable is None else task.usable[others]
     train = others[usable]
-    if problem.X.shape[1] == 0:
+    if not problem.X.any():
         return {"mean": np.tile(_mean(problem, task, others, seed), (len(test), 1))}
     groups = pick(problem.cluster, train)
     w = with_mean_one(pick(problem.weights, train))

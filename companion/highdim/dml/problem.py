@@ -31,6 +31,7 @@ ROLES = ("outcome", "treatment", "instrument")
 # Learners also see the dummies of common levels, which may interact with other controls.
 COMMON_SHARE = 0.01
 COMMON_ROWS = 10
+FEWEST_IN_ARM = 20  # then holding out a fifth moves a level's log odds by about a tenth
 ROWS_PER_SLOPE = 10  # with fewer, fitting every slope on all the rows would cost precision
 NO_SKEW = 1e-6  # a sum of standardised cubes smaller than this is rounding
 # XGBoost and LightGBM refuse these characters in the name of a feature.
@@ -50,6 +51,7 @@ class Problem:
     T: Array  # their values
     X: Array  # the learners' controls, in the data's units
     columns: pd.Index
+    dummies: int  # how many of them, at the end, mark a factor's levels
     cluster: Codes | None
     effects: Effects | None
     weights: Array | None  # with mean one
@@ -64,6 +66,19 @@ class Problem:
         """Some rows of the controls, as a learner sees them."""
         index = self.sample.frame.index[self.order[rows]]
         return pd.DataFrame(take_rows(self.X, rows), index, self.columns, copy=False)
+
+    def for_propensity(self, D: Array) -> "Problem":
+        """The same, with zeros in place of the dummies of levels that have a small arm.
+
+        Holding out a treated row lowers its level's share of treated, and so inflates its own
+        weight. Every level still gets its effect afterwards, from all its rows.
+        """
+        first = self.X.shape[1] - self.dummies
+        levels = self.X[:, first:]
+        is_small = np.minimum(D @ levels, (1 - D) @ levels) < FEWEST_IN_ARM
+        if not is_small.any():
+            return self
+        return replace(self, X=self.X * np.append(np.ones(first), ~is_small))
 
     def with_groups(self, groups: list[Group], own_effects: bool) -> "Problem":
         """The same, by group. With ``own_effects`` each group has fixed effects of its own.
@@ -121,7 +136,8 @@ def read_problem(
         shown = {found.design.names[at]: matrix[:, at] for at in sorted(found.positions[learnable])}
     _require_identified(names, scaled, Z, effects)
     effects = slopes or effects
-    shown |= _common_dummies(sample, factors)
+    dummies = _common_dummies(sample, factors)
+    shown |= dummies
 
     if order is None:
         keys = [key for key in (sample.cluster, *codes, w) if key is not None]
@@ -136,6 +152,7 @@ def read_problem(
         T=T[order],
         X=X,
         columns=_feature_names(list(shown), controls),
+        dummies=len(dummies),
         cluster=None if sample.cluster is None else pd.factorize(sample.cluster[order])[0],
         effects=None if effects is None else replace(effects, weights=w).take(order),
         weights=pick(w, order),

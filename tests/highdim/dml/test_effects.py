@@ -254,3 +254,21 @@ def test_the_logarithm_of_a_very_skewed_control_is_found_within_units():
     fit = cp.dml("y ~ d", data, controls="size", repeats=1, **panel)
     oracle = cp.ols("y ~ d + np.log(size)", data, **panel)
     assert abs(fit.params["d"] - oracle.params["d"]) < oracle.bse["d"]
+
+
+@pytest.mark.parametrize(
+    "learner", ["ols", {"outcome": Ridge(), "treatment": LogisticRegression()}]
+)
+@pytest.mark.parametrize("controls", ["x + C(school)", "C(school)"])
+@pytest.mark.filterwarnings("ignore::companion.InferenceWarning")
+def test_a_row_does_not_lower_its_own_propensity_in_a_small_level(learner, controls):
+    rng = np.random.default_rng(0)
+    school = np.arange(1000) // 20
+    d = 1 * (rng.random(1000) < rng.uniform(0.15, 0.85, 50)[school])
+    x, e = rng.normal(size=(2, 1000))
+    data = pd.DataFrame({"school": school, "x": x, "d": d, "y": d + x + e})
+    fit = cp.dml("y ~ d", data, controls=controls, model="ate", learner=learner, repeats=1)
+    m = fit.predictions["treatment"]
+    used = data.loc[m.index]
+    share = used.groupby("school")["d"].transform("mean")
+    assert np.mean((m - share) ** 2) < 0.03**2  # the lottery was fair within each school
