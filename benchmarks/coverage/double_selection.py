@@ -159,7 +159,7 @@ STUDIES = [
     ),
     Study(
         "Double selection, cancelling effects",
-        "Five confounders raise the treatment and lower the outcome, which they then do not predict",
+        "Five confounders whose direct effect on the outcome undoes that through the treatment",
         cancelling,
         None,
         200,

@@ -221,6 +221,17 @@ def _blank_spec(side: Side) -> ModelSpec:
     return ModelSpec(SimpleFormula(terms, _ordering="none"), output="numpy", na_action="ignore")
 
 
+class NotFinite(InputError):
+    """A term has no finite value in some rows. What to do about them can depend on the model."""
+
+    def __init__(self, fact: str) -> None:
+        super().__init__(fact)
+        self.fact = fact
+
+    def __str__(self) -> str:
+        return f"{self.fact} Drop those rows or change the term."
+
+
 def _require_finite(X: Matrix, names: tuple[str, ...]) -> None:
     """Refuse values that are infinite or undefined, or whose squares would be."""
     values = X.data if issparse(X) else X.ravel(order="K")
@@ -231,10 +242,7 @@ def _require_finite(X: Matrix, names: tuple[str, ...]) -> None:
     for at, name in enumerate(names):
         column = dense(columns[:, [at]])
         if count := np.sum(~np.isfinite(column)):
-            raise InputError(
-                f"{name!r} is infinite or undefined in {count:,} rows. "
-                "Drop those rows or change the term."
-            )
+            raise NotFinite(f"{name!r} is infinite or undefined in {count:,} rows.")
         largest.append(np.abs(column).max())
     name = names[np.argmax(largest)]
     raise InputError(f"{name!r} is too large to square. Divide it by a power of ten.")

@@ -212,7 +212,8 @@ def _parse(text: str, dot: tuple[str, ...] = ()) -> Side:
 def _unreadable(text: str, error: Exception) -> InputError:
     return InputError(
         f"Cannot read {text.strip()!r} in the formula: {str(error).splitlines()[0]} "
-        "Names with spaces or symbols go in back-quotes, as in `years of school`."
+        "Names with spaces or symbols go in back-quotes, as in `years of school`. A condition "
+        "goes in I(), as in I(age > 30)."
     )
 
 

@@ -10,7 +10,7 @@ import pandas as pd
 from companion.arrays import Array, Codes, Mask
 from companion.errors import IdentificationError, InputError, listing, require_choice
 from companion.inputs.columns import read
-from companion.inputs.design import outcome_of
+from companion.inputs.design import NotFinite, outcome_of
 from companion.inputs.formula import Side, parse, parse_side, plain
 from companion.inputs.libraries import column_labels
 from companion.inputs.sample import Sample, prepare, require_varying, yes_or_no
@@ -123,6 +123,8 @@ def read_experiment(
                 f"None of the {rows.sum():,} {arm} rows of {treatment!r} is selected, so nobody "
                 "is known to be selected in both arms."
             )
+    if S.all():
+        _check_none_lost(data, outcome_side, sample)
     outcome, Y = _outcome(data, outcome_side, sample, S)
 
     w = balanced_weights(cell, D, sample.unit_weights)
@@ -188,6 +190,21 @@ def _selection(data: pd.DataFrame, side: Side, outcome: Side, sample: Sample) ->
     return S
 
 
+def _check_none_lost(data: pd.DataFrame, outcome: Side, sample: Sample) -> None:
+    """With every usable row selected, the bounds are a plain difference of means."""
+    _, recorded, _ = read(data, outcome.variables, outcome.variables)
+    if lost := np.sum(~recorded & ~sample.used):
+        raise IdentificationError(
+            f"All {lost:,} rows without an outcome were dropped, and the bounds need them. "
+            f"{' '.join(sample.notes)} Give them a treatment, and any weight, cluster or cell, "
+            "as at the start of the experiment."
+        )
+    sample.notes.append(
+        "Every row is selected, so nothing is trimmed. The bounds need any rows without an outcome "
+        "to be in the data too."
+    )
+
+
 def _outcome(data: pd.DataFrame, side: Side, sample: Sample, S: Mask) -> tuple[str, Array]:
     """Only the selected rows are read, so the others may hold anything."""
     frame, complete, gaps = read(data, side.variables, rows=np.flatnonzero(sample.used)[S])
@@ -196,7 +213,13 @@ def _outcome(data: pd.DataFrame, side: Side, sample: Sample, S: Mask) -> tuple[s
             f"{listing(gaps)} is missing in {np.sum(~complete):,} selected rows. Dropping them "
             "would change the selection rates. Mark them as not selected."
         )
-    name, y = outcome_of(side, frame)
+    try:
+        name, y = outcome_of(side, frame)
+    except NotFinite as error:
+        raise InputError(
+            f"{error.fact} Keep those rows, and mark them as not selected with a condition such as "
+            f"selected='I({side.variables[0]} > 0)'."
+        ) from None
     require_varying(name, y)
     Y = np.zeros(sample.n)
     Y[S] = y

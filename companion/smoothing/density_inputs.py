@@ -68,10 +68,11 @@ def read_support(support: Any, X: Array, name: str) -> tuple[float, float]:
     given_low, given_high = support
     low = _limit(given_low, -np.inf)
     high = _limit(given_high, np.inf)
-    outside = np.sum((low > X) | (high < X))
-    if outside:
-        raise InputError(f"{name!r} lies outside support={support!r} in {outside:,} rows.")
-    return low, high
+    outside = X[(low > X) | (high < X)]
+    stored = np.array([low, high], dtype=np.float32)  # in single precision, 0.3 is 0.30000001
+    if count := np.sum(~np.isin(outside, stored)):
+        raise InputError(f"{name!r} lies outside support={support!r} in {count:,} rows.")
+    return float(outside.min(initial=low)), float(outside.max(initial=high))
 
 
 def _limit(given: Any, unbounded: float) -> float:

@@ -304,3 +304,22 @@ def test_copying_rows_within_clusters_leaves_the_allowance_for_bias(trial):
     copies = pd.concat([trial.assign(row=trial.index)] * 10)
     assert bias(copies, "row") == pytest.approx(bias(trial, None), rel=0.25)
     assert bias(copies, None) < bias(trial, None) / 3
+
+
+@pytest.mark.parametrize("option", ["weights", "cluster", "by"])
+def test_losing_all_the_unselected_rows_is_refused(trial, option):
+    data = trial.assign(later=(1 + trial["group"] % 3).where(trial["s"] == 1))
+    with pytest.raises(cp.IdentificationError, match=r"without an outcome were dropped.*'later'"):
+        cp.lee_bounds("y ~ d", data, **{option: "later"})
+
+
+def test_a_sample_with_no_unselected_rows_says_so(trial):
+    assert "nothing is trimmed" in cp.lee_bounds("y ~ d", trial.dropna()).notes[0]
+
+
+def test_the_advice_on_a_logarithm_of_zero_works(trial):
+    data = trial.assign(pay=np.exp(trial["y"]).fillna(0))
+    with pytest.raises(cp.InputError, match=r"Keep those rows.*selected='I\(pay > 0\)'"):
+        cp.lee_bounds("np.log(pay) ~ d", data)
+    fit = cp.lee_bounds("np.log(pay) ~ d", data, selected="I(pay > 0)")
+    assert_allclose(fit.params, cp.lee_bounds("y ~ d", trial).params)

@@ -151,3 +151,11 @@ def test_the_advice_in_each_refusal_works():
     assert cp.kde(X, weights=lopsided, bandwidth=1).predict(X[0]).item() == pytest.approx(
         0.39894, 1e-4
     )
+
+
+def test_a_limit_stored_in_single_precision_is_within_the_support():
+    x = np.append(np.random.default_rng(0).uniform(0.7, 1.1, 300), [0.7, 1.1])
+    options = {"support": (0.7, 1.1), "bandwidth": 0.05}
+    single = cp.kde(x.astype("float32"), **options)
+    at = [0.7, 0.9, 1.1]
+    np.testing.assert_allclose(single.predict(at), cp.kde(x, **options).predict(at), rtol=1e-5)
