@@ -106,9 +106,12 @@ def require_outside(controls: Side, *sides: Side) -> None:
     """Refuse controls that are made from the outcome, the treatment or the instrument."""
     for side in sides:
         if side.variables and set(side.variables) <= set(controls.variables):
+            advice = "Remove it from the controls."
+            if len(side.variables) > 1:
+                advice += " But the parts of a product must stay, so for that use cp.ols."
             raise IdentificationError(
                 f"The controls use {listing(side.variables)}, which leaves no residual variation "
-                "to estimate the effect from. Remove it from the controls."
+                f"to estimate the effect from. {advice}"
             )
 
 

@@ -21,7 +21,7 @@ from companion.highdim.whole import (
 )
 from companion.inference.absorbed import is_nested
 from companion.inference.estimates import Estimates
-from companion.inputs.formula import parse, parse_side
+from companion.inputs.formula import Side, parse, parse_side
 from companion.inputs.sample import Sample, column_names, prepare
 from companion.regression.ols import regress
 from companion.results.labels import label, terms_of
@@ -89,7 +89,9 @@ def double_selection(
     absorbed = column_names("absorb", absorb)
     reserved = (weights, cluster, *absorbed, *offered.variables, *fixed.variables)
     outcome, treatment = parse(formula, data, reserved=reserved)
-    require_outside(offered, outcome, treatment)
+    # A line in two controls does not determine their product, as in a difference in differences.
+    not_products = Side.of(term for term in treatment.terms if len(Side.of([term]).variables) < 2)
+    require_outside(offered, outcome, not_products)
     sides = [outcome, treatment, offered, fixed]
     sample = prepare(data, sides, weights, cluster, cov, copy=False, absorb=absorbed)
     name, Y = sample.outcome(outcome)

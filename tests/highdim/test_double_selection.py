@@ -288,3 +288,17 @@ def test_large_factor_is_never_expanded():
     tracemalloc.stop()
     assert abs(fit.params["d"] - 0.5) < 3 * fit.bse["d"]
     assert peak < 8 * 20_000 * 2000 / 10  # a tenth of what its dummies would take
+
+
+def test_the_treatment_may_be_a_product_of_controls():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame(rng.integers(2, size=(500, 3)), columns=["post", "treated", "x"])
+    data["both"] = data["post"] * data["treated"]
+    data["y"] = data.sum(axis=1) + rng.normal(size=500)
+    product, column = (
+        cp.double_selection(f"y ~ {term}", data, controls="post + treated + x")
+        for term in ("post:treated", "both")
+    )
+    assert product.params.item() == pytest.approx(column.params.item())
+    with pytest.raises(cp.IdentificationError, match="No residual variation"):
+        cp.double_selection("y ~ I(post - treated)", data, controls="post + treated + x")

@@ -41,9 +41,12 @@ from companion.highdim.dml.problem import ROLES, read_problem
 from companion.highdim.dml.repeats import Repeated
 from companion.highdim.dml.result import DMLResult, report
 from companion.highdim.dml.split import Solution, Split
+from companion.highdim.dml.uneven import with_group_effects
 from companion.inputs.formula import parse, parse_side, plain
 from companion.inputs.sample import column_names, prepare
 from companion.numerics.parallel import SEED
+
+FLEXIBLE = ("stack", "series")  # our own flexible learners, which get further guards
 
 
 class Partialled(NamedTuple):
@@ -211,7 +214,7 @@ def dml(
     by_arm = model != "partially-linear"
     if by_arm:
         sample = with_both_arms(sample, sides, pool, on_treated=model == "att")
-    all_slopes = not by_arm and all(each in ("stack", "series") for each in learners.values())
+    all_slopes = not by_arm and all(each in FLEXIBLE for each in learners.values())
     problem = read_problem(sample, sides, pool, all_slopes)
     groups = read_groups(by, data, sample, problem.order)
     problem = problem.with_groups(groups, own_effects=not by_arm)
@@ -260,6 +263,8 @@ def _partially_linear_split(
     # that has plainly failed. Otherwise it leaves the predictions as they are.
     nuisances = cross_fit.predict(Task(roles, T), list(learners.values()))
     fitted, repaired = finished_predictions(T, nuisances, problem)
+    if problem.groups and not has_instrument and learners["outcome"] in FLEXIBLE:
+        fitted = with_group_effects(T, fitted, nuisances[1], learners["outcome"], cross_fit)
     Y = T[:, 0]
     D = T[:, 1]
     Z = T[:, 2] if has_instrument else None

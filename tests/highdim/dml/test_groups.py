@@ -151,3 +151,23 @@ def test_refusals(data, options, message):
 def test_bins_can_be_groups_and_be_tested(data):
     fit = dml(data.assign(bin=pd.qcut(data["x"], 3)), by="bin")
     assert fit.equality_test().df == 2
+
+
+def test_one_groups_large_effect_does_not_reach_another():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(rng.normal(size=(800, 8))).add_prefix("x")
+    v, e = rng.normal(size=(2, 800))
+    m = X.sum(axis=1) / 3
+    data = X.assign(g=np.arange(800) % 2, d=m + v)
+    none, large = (
+        cp.dml(
+            "y ~ d",
+            data.assign(y=effect * data["g"] * data["d"] + m + e),
+            controls=list(X),
+            by="g",
+            repeats=1,
+        )
+        for effect in (0, 10)
+    )
+    assert large.bse.iloc[0] < 1.2 * none.bse.iloc[0]
+    assert abs(large.params.iloc[0] - none.params.iloc[0]) < none.bse.iloc[0]
