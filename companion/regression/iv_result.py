@@ -17,6 +17,7 @@ from companion.inputs.sample import Sample
 from companion.regression.ols import OLSResult, label_linear
 from companion.regression.reduced_form import ReducedForm
 from companion.regression.weak_effect import WeakEffect
+from companion.results.expressions import value_along
 from companion.results.result import OwnTest
 from companion.results.tables import pvalue
 
@@ -88,9 +89,17 @@ class IVResult(OLSResult):
         effect = self._weak_effect(self.names, R[0]) if len(R) == 1 else None
         return test if effect is None else effect.test(r[0] / R.sum())
 
-    def _own_test(self, names: Sequence[str], value: float, gradient: Array) -> OwnTest | None:
+    def _own_test(
+        self, names: Sequence[str], value: float, gradient: Array, expression: str | None = None
+    ) -> OwnTest | None:
         effect = self._weak_effect(names, gradient)
-        return None if effect is None else partial(effect.row, value, gradient.sum())
+        if effect is None:
+            return None
+        if expression is None:
+            return partial(effect.row, value, gradient.sum())
+        j = int(np.flatnonzero(gradient)[0])
+        g = partial(value_along, expression, names, self._inputs.theta, j)
+        return partial(effect.row_of_function, value, g)
 
     def _weak_effect(self, names: Sequence[str], gradient: Array) -> WeakEffect | None:
         """The weakly instrumented effect on which a quantity depends, if it depends on no other."""

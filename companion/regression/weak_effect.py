@@ -6,6 +6,7 @@ import numpy as np
 
 from companion.inference.anderson_rubin import ConfidenceSet
 from companion.inference.hypotheses import Reference, Test, critical_value
+from companion.numerics.functions import Function, grid, supremum, zeros
 from companion.regression.reduced_form import ReducedForm
 
 
@@ -47,6 +48,19 @@ class WeakEffect:
         """A table's entries for the quantity value + slope (theta - estimate)."""
         test = self.test(self.estimate - value / slope)
         lower, upper = sorted(value + slope * (end - self.estimate) for end in self.span(alpha))
+        return self._entries(value, test, lower, upper)
+
+    def row_of_function(self, value: float, g: Function, alpha: float) -> dict[str, float]:
+        """The same for any g(theta). Its interval holds g of every theta that is accepted."""
+        everywhere = grid(-np.inf, np.inf, self.estimate, self.se)
+        tests = [self.test(theta) for theta in zeros(g, everywhere)]
+        ends = self.span(alpha)
+        accepted = grid(*ends, self.estimate, self.se)
+        lower = -supremum(lambda theta: -g(theta), accepted, ends)
+        upper = supremum(g, accepted, ends)
+        return self._entries(value, max(tests, key=lambda test: test.pvalue), lower, upper)
+
+    def _entries(self, value: float, test: Test, lower: float, upper: float) -> dict[str, float]:
         row = {"pvalue": test.pvalue, "lower": lower, "upper": upper}
         if not self.form.is_overidentified:  # the statistic is then the square of a t ratio
             row["statistic"] = np.sign(value) * np.sqrt(test.statistic)

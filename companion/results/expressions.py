@@ -59,6 +59,13 @@ def value_and_gradient(text: str, names: Sequence[str], theta: Array) -> tuple[f
     return value, gradient
 
 
+def value_along(text: str, names: Sequence[str], theta: Array, j: int, values: Array) -> Array:
+    """The same formula's values as the j-th coefficient takes these, and the others stay."""
+    tree = ast.parse(_with_symbols(text, names).strip(), mode="eval").body
+    given = {_symbol(k): value for k, value in enumerate(theta)}
+    return np.asarray(_evaluate(tree, given | {_symbol(j): np.asarray(values)}))
+
+
 @np.errstate(all="ignore")
 def _differentiate(code: str, theta: Array) -> tuple[float, Array]:
     """The complex-step method: the imaginary part of f(x + ih) is h f'(x)."""

@@ -150,7 +150,7 @@ class Result(Displayed):
         value, gradient = value_and_gradient(expression, scope.names, scope._inputs.theta)
         fit = scope._combined(gradient[None], np.array([value]), expression)
         facts: dict[str, Any] = {"nobs": self.nobs, "cov_type": self.cov_type, "notes": self.notes}
-        if own_test := self._own_test(scope.names, value, gradient):
+        if own_test := self._own_test(scope.names, value, gradient, expression):
             facts["_own_tests"] = {0: own_test}
         title = f"{self.title}, combined"
         return Result(title, (expression,), fit.theta, fit.V, df_resid=fit.df, _fit=fit, **facts)
@@ -223,8 +223,13 @@ class Result(Displayed):
                     table[column][at] = entry
         return table
 
-    def _own_test(self, names: Sequence[str], value: float, gradient: Array) -> OwnTest | None:
-        """Any test but the usual one for a function of the coefficients with these ``names``."""
+    def _own_test(
+        self, names: Sequence[str], value: float, gradient: Array, expression: str | None = None
+    ) -> OwnTest | None:
+        """Any test but the usual one for a function of the coefficients with these ``names``.
+
+        It is linear unless its ``expression`` is given.
+        """
         return None
 
     def _combined(self, J: Array, values: Array, text: str) -> Estimates:

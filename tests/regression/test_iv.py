@@ -255,3 +255,23 @@ def test_cells_within_clusters_are_as_strong_as_without_clustering(instruments):
 def test_a_gap_that_the_search_missed_does_not_empty_the_set():
     found = invert(lambda theta: abs(theta) > 1e-3, edges=np.array([]), estimate=10.0)
     assert found.span == (-np.inf, np.inf)
+
+
+@pytest.mark.filterwarnings("ignore::companion.InferenceWarning")
+def test_a_function_of_a_weak_effect_takes_its_anderson_rubin_interval():
+    rng = np.random.default_rng(0)
+    z, v, e = rng.normal(size=(3, 400))
+    data = pd.DataFrame({"z": z, "d": z / 4 + v, "y": z / 4 + 2 * v + e})
+    fit = cp.iv("y ~ d", data, instruments="z")
+    low, high = fit.conf_int().loc["d"]
+    assert 0 < low < 1 < high
+
+    def interval(expression):
+        return fit.combination(expression).conf_int().iloc[0].tolist()
+
+    assert interval("1 / d") == pytest.approx([1 / high, 1 / low])
+    assert interval("exp(d) - 1") == pytest.approx(np.expm1([low, high]))
+    assert interval("(d - 1)**2") == pytest.approx([0, max(1 - low, high - 1) ** 2], abs=1e-9)
+    assert interval("1 / (d - 1)") == [-np.inf, np.inf]
+    assert fit.combination("exp(d) - 1").pvalues.item() == pytest.approx(fit.pvalues["d"])
+    assert fit.combination("log(d)").pvalues.item() == pytest.approx(fit.wald_test("d = 1").pvalue)
