@@ -203,7 +203,9 @@ class LatentResult(IndexResult):
     def _view(self, kind: str | None) -> View:
         kind = self._kind(kind)
         bounds = (0, 1) if kind == "probability" else (-np.inf, np.inf)
-        return View(self, self._indices, partial(mean, kind, self._limits), KINDS[kind], bounds)
+        response = partial(mean, kind, self._limits)
+        limits = self._limits.side.variables
+        return View(self, self._indices, response, KINDS[kind], bounds, limits=limits)
 
     def _kind(self, kind: str | None) -> str:
         return require_choice("kind", self._default_kind if kind is None else kind, KINDS)

@@ -8,6 +8,7 @@ import numpy as np
 
 from companion.arrays import Array, Codes, Matrix, dense
 from companion.inputs.design import Design
+from companion.inputs.frame import Frame
 from companion.numerics.indices import chain, index_values, spans
 from companion.results.predictions import Indices, Response
 from companion.results.scenarios import Scenario
@@ -56,7 +57,7 @@ class Average:
 
     def level(self) -> Array:
         """The average as the rows stand."""
-        value, gradient, _ = self._replacing([], [])
+        value, gradient, _ = self._replacing([], [], self.rows)
         return np.concatenate([[value], gradient])
 
     def terms_of(self, name: str) -> list[Terms]:
@@ -88,12 +89,24 @@ class Average:
             gradient[part.positions] += direct
         return np.concatenate([[value], gradient])
 
+    def derivative_as_limit(self, name: str) -> Array:
+        """The slope in a column that the response reads itself, with the indices held still."""
+        h = STEP * self.indices.units[0]
+        levels = []
+        for step in (h, -h):
+            rows = self.rows.assign({name: self.rows[name] + step})
+            value, gradient, _ = self._replacing([], [], rows)
+            levels.append(np.concatenate([[value], gradient]))
+        up, down = levels
+        return (up - down) / (2 * h)
+
     def when(self, terms: list[Terms], name: str, values: Any) -> Array:
         """The average when the variable ``name`` is set to ``values``."""
         frame = self.frame.assign({name: values})
         columns = [self._pooled(part.design.matrix(frame)) for part in terms]
         contributions = [X @ part.b for part, X in zip(terms, columns, strict=True)]
-        value, gradient, slopes = self._replacing(terms, contributions)
+        rows = frame.take(slice(1)) if self.at_means else frame
+        value, gradient, slopes = self._replacing(terms, contributions, rows)
         for part, X in zip(terms, columns, strict=True):
             gradient[part.positions] = slopes[part.j] @ X
         return np.concatenate([[value], gradient])
@@ -103,15 +116,17 @@ class Average:
 
         The gradient leaves out their own coefficients. After it comes the slope in each shift.
         """
-        value, gradient, slopes = self._replacing(terms, shifts)
+        value, gradient, slopes = self._replacing(terms, shifts, self.rows)
         return np.concatenate([[value], gradient, [slopes[part.j].sum() for part in terms]])
 
-    def _replacing(self, terms: list[Terms], contributions: Any) -> tuple[float, Array, Array]:
+    def _replacing(
+        self, terms: list[Terms], contributions: Any, rows: Frame
+    ) -> tuple[float, Array, Array]:
         """The average, its gradient in the other coefficients, and each row's weighted dm/dv_j."""
         v = list(self.v)
         for part, contribution in zip(terms, contributions, strict=True):
             v[part.j] = v[part.j] - part.contribution + contribution
-        m, dm = self.response(self.rows, *v)
+        m, dm = self.response(rows, *v)
         slopes = self.w * np.asarray(dm)
         gradient = chain(self.X, slopes)
         for part in terms:

@@ -110,10 +110,11 @@ def marginal_effects(view: View, at: At, by: By, data: Any) -> Averages:
     for scenario in scenarios(indices, at, by, data, notes):
         average = Average(indices, view.response, scenario, at_means=at == "means")
         for name in variables:
+            is_limit = name in view.limits
             if name in levels:
-                effects = _factor_effects(average, name, levels[name], bases[name], notes)
+                effects = _factor_effects(average, name, levels[name], bases[name], is_limit, notes)
             else:
-                effects = _number_effect(average, name, scenario, notes)
+                effects = _number_effect(average, name, scenario, is_limit, notes)
             for effect, vector in effects.items():
                 settings = {"effect": effect, **scenario.settings} if scenario.settings else {}
                 row = _Row(scenario.label(effect), settings, vector, name in view.absorbed)
@@ -125,6 +126,8 @@ def marginal_effects(view: View, at: At, by: By, data: Any) -> Averages:
     if not by_effect:
         raise InputError("The model has no variable whose effect can be computed.")
 
+    if moving := [name for name in variables if name in view.limits]:
+        notes.append(f"The effect of {listing(moving)} includes that of moving the limit.")
     if from_first := [name for name, its in levels.items() if bases[name] == its[0]]:
         notes.append(f"Effects of {listing(from_first)} are changes from the first level.")
     for name, base in bases.items():
@@ -191,7 +194,7 @@ def _base_level(indices: Indices, name: str, first: Any) -> Any:
 
 
 def _number_effect(
-    average: Average, name: str, scenario: Scenario, notes: Notes
+    average: Average, name: str, scenario: Scenario, is_limit: bool, notes: Notes
 ) -> dict[str, Array]:
     """The derivative or, where there is none, the effect of one more unit."""
     terms = average.terms_of(name)
@@ -200,6 +203,8 @@ def _number_effect(
     label = scenario.label(name)
     if all(slope is not None for slope in slopes):
         derivative = average.derivative(terms, slopes)
+        if is_limit:
+            derivative = derivative + average.derivative_as_limit(name)
         if _is_determined(average, derivative) or not np.isin(fitted[name], (0, 1)).all():
             return {name: derivative}
         # A dummy that predicts some rows perfectly has no slope, but it still makes a change.
@@ -237,12 +242,12 @@ def _one_more_unit(average: Average, terms: list[Terms], name: str) -> Array | N
 
 
 def _factor_effects(
-    average: Average, name: str, levels: tuple[Any, ...], base: Any, notes: Notes
+    average: Average, name: str, levels: tuple[Any, ...], base: Any, is_limit: bool, notes: Notes
 ) -> dict[str, Array]:
     """The change from the base level to each other one, with every row given that level."""
     terms = average.terms_of(name)
     columns = sum(len(part.design.names) for part in terms)
-    if all(part.design.variables == (name,) for part in terms):
+    if not is_limit and all(part.design.variables == (name,) for part in terms):
         means = _means_by_shifting(average, terms, name, levels)
     elif len(levels) * columns * (average.frame.n + COLUMN_OVERHEAD) <= MAX_REBUILT_CELLS:
         means = np.array([average.when(terms, name, level) for level in levels])

@@ -22,6 +22,7 @@ class View:
     subject: str  # such as "the probability"
     bounds: tuple[float, float] = (-np.inf, np.inf)  # of any prediction
     absorbed: Sequence[str] = ()  # variables that cannot move while the fixed effects stand still
+    limits: Sequence[str] = ()  # columns that the response reads, beside the indices
     certainty: Certainty | None = None
     otherwise: tuple[float, float] | None = None  # as in Certainty, if the response has a limit
 

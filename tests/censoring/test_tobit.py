@@ -237,3 +237,20 @@ def moved_to(fit, theta):
     """The fit, predicting as if its parameters were theta."""
     estimates = replace(fit._indices.estimates, theta=theta)
     return replace(fit, _indices=replace(fit._indices, estimates=estimates))
+
+
+@pytest.mark.parametrize("kind", ["censored", "truncated", "probability", "latent"])
+def test_the_effect_of_a_regressor_that_is_a_limit_moves_the_limit_too(kind):
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"x": rng.normal(size=500), "grant": rng.integers(1, 4, 500) * 1.0})
+    data["y"] = np.clip(1 + data["x"] + data["grant"] / 5 + rng.normal(size=500), 0, data["grant"])
+
+    def mean(fit, grant):
+        return fit.predict(data.assign(grant=grant), kind=kind).mean()
+
+    fit = cp.tobit("y ~ x + grant", data, right="grant")
+    slope = (mean(fit, data["grant"] + 1e-4) - mean(fit, data["grant"] - 1e-4)) / 2e-4
+    assert fit.marginal_effects(kind=kind).params["grant"] == pytest.approx(slope, rel=1e-6)
+    fit = cp.tobit("y ~ x + C(grant)", data, right="grant")
+    change = mean(fit, 3.0) - mean(fit, 1.0)
+    assert fit.marginal_effects(kind=kind).params.iloc[-1] == pytest.approx(change)
