@@ -13,12 +13,13 @@ import pandas as pd
 from scipy.linalg import block_diag
 
 from companion.arrays import Array, Codes, Mask, pick
+from companion.censoring.positive_part import positive_design, with_regressors
 from companion.errors import IdentificationError, require_choice
 from companion.inference.covariance import robust
 from companion.inference.estimates import Estimates
 from companion.inference.jackknife import Equation
 from companion.inputs.design import Design, build
-from companion.inputs.formula import Side, parse, parse_side
+from companion.inputs.formula import parse, parse_side
 from companion.inputs.frame import Frame
 from companion.inputs.sample import Sample, prepare
 from companion.numerics import normal
@@ -100,10 +101,10 @@ def two_part(
         raise IdentificationError(message)
     complete = sample
     if participation is not None:
-        complete = _complete_in([outcome, regressors, selectors], sample, data, weights, cluster)
+        complete = with_regressors(sample, data, outcome, regressors, selectors, weights, cluster)
     known = complete.used[sample.used]
     probit_design, Z = build(selectors, sample.frame, sparse=True)
-    design, X = build(regressors, complete.frame, sparse=True)
+    design, X = positive_design(regressors, complete.frame, name)
 
     # Part one is whether Y is positive. It sets aside any rows that it predicts perfectly.
     first = fit_unseparated(sample, Y > 0, Z, probit_design)
@@ -128,22 +129,6 @@ def two_part(
     # Label.
     fit = fit.unscaled(first.basis, basis)
     return _label(name, (probit_design, design), fit, sample, complete, Y, certainty)
-
-
-def _complete_in(
-    sides: list[Side], sample: Sample, data: pd.DataFrame, weights: str | None, cluster: str | None
-) -> Sample:
-    """The rows that are complete in all the ``sides``. The probit needs only its own regressors.
-
-    A wage is blank for those who work no hours, and dropping them would leave it few zeros.
-    """
-    complete = prepare(data, sides, weights, cluster)
-    if complete.n < sample.n:
-        sample.notes.append(
-            f"{sample.n - complete.n:,} rows lack a regressor of the positive part, and count in "
-            f"the probit alone. Predictions and averages of means use the other {complete.n:,}."
-        )
-    return complete
 
 
 def _equation(part: IndexLikelihood, theta: Array, rows: Codes) -> Equation:

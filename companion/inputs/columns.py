@@ -14,6 +14,7 @@ from companion.errors import InputError, listing
 from companion.inputs.formula import LONG_LIST
 from companion.inputs.frame import LARGEST_EXACT_INTEGER, Frame, Labels
 from companion.inputs.libraries import column_labels, index_of, pandas_columns, require_frame
+from companion.inputs.precision import widened
 
 # What Stata, spreadsheets and people write for a gap, and for a number with its trimmings.
 MISSING_MARKER = re.compile(r"|\.[a-z]?|-+|\?|#?n/?a|n\.a\.|nan|null|missing|#.+[!?]", re.I)
@@ -103,7 +104,11 @@ def _many_numeric_columns(
 
 
 def _is_plain(dtype: object) -> bool:
-    return isinstance(dtype, np.dtype) and dtype.kind in "iuf"
+    return isinstance(dtype, np.dtype) and dtype.kind in "iuf" and not _is_single(dtype)
+
+
+def _is_single(dtype: object) -> bool:
+    return bool(getattr(dtype, "numpy_dtype", dtype) == np.float32)
 
 
 def _clean(name: str, column: pd.Series, is_factor: bool) -> tuple[Any, Mask]:
@@ -116,6 +121,8 @@ def _clean(name: str, column: pd.Series, is_factor: bool) -> tuple[Any, Mask]:
     if kind in NUMERIC_KINDS:
         if _is_plain(column.dtype):
             values = column.to_numpy(float)
+        elif _is_single(column.dtype):
+            values = widened(column.to_numpy(np.float32, na_value=np.nan))
         else:
             values = column.to_numpy(float, na_value=np.nan)
         # As floats, long identifiers would run together.
@@ -173,7 +180,10 @@ def _check_text(name: str, labels: list[str], is_factor: bool) -> None:
     if not is_factor and _are_mostly_numbers(levels):
         unreadable = np.array(levels)[pd.isna(pd.to_numeric(levels, errors="coerce"))].tolist()
         if unreadable:
-            advice = "Read the file with decimal=, thousands= or na_values=, or remove the symbols."
+            advice = (
+                "Read a text file with decimal=, thousands= or na_values=, or Stata's with "
+                "convert_categoricals=False, or remove the symbols."
+            )
         else:
             advice = "Convert it with pd.to_numeric."
         raise InputError(

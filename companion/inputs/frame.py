@@ -124,6 +124,7 @@ class Frame(dict[str, Any]):
         if isinstance(values, Labels):
             raise InputError(
                 f"Column {name!r} holds labels ({listing(values.levels, 3)}) where numbers are "
-                f"needed. Recode it, for example as data[{name!r}] == {values.levels[-1]!r}."
+                "needed. Recode it by naming the label that counts as 1, for example as "
+                f"data[{name!r}] == {values.levels[-1]!r}."
             )
         return np.asarray(values, dtype=float)

@@ -10,8 +10,9 @@ import pandas as pd
 from companion.arrays import Array, Codes, Mask
 from companion.errors import IdentificationError, InputError, listing, require_choice
 from companion.inputs.columns import read
-from companion.inputs.design import NotFinite, outcome_of
+from companion.inputs.design import NotFinite, outcome_of, split_factors
 from companion.inputs.formula import Side, parse, parse_side, plain
+from companion.inputs.frame import Labels
 from companion.inputs.libraries import column_labels
 from companion.inputs.sample import Sample, prepare, require_varying, yes_or_no
 from companion.selection.cells import balanced_weights, form_cells, pool_thin_cells, with_both_arms
@@ -185,8 +186,15 @@ def _selection(data: pd.DataFrame, side: Side, outcome: Side, sample: Sample) ->
             f"{listing(gaps)} is missing in {np.sum(~known):,} rows with no outcome. They count as "
             "unselected."
         )
+    name, values = _single_column(replace(sample, frame=frame), side, "selected")
+    factors, _ = split_factors(side, frame)
+    if factors and isinstance(labels := frame[side.variables[0]], Labels):
+        raise InputError(
+            f"selected holds the labels {listing(labels.levels)}. Say which of them is selected, "
+            f'as in selected="I({side.variables[0]} == {labels.levels[0]!r})".'
+        )
     S = np.zeros(sample.n, dtype=bool)
-    S[known] = yes_or_no(*_single_column(replace(sample, frame=frame), side, "selected"))
+    S[known] = yes_or_no(name, values)
     return S
 
 

@@ -9,6 +9,7 @@ from companion.arrays import Array, Codes
 from companion.errors import InputError
 from companion.inputs.formula import plain
 from companion.inputs.libraries import as_pandas
+from companion.inputs.precision import widened
 from companion.inputs.sample import Sample, prepare
 from companion.smoothing.options import as_numbers, given_bandwidths
 
@@ -69,7 +70,7 @@ def read_support(support: Any, X: Array, name: str) -> tuple[float, float]:
     low = _limit(given_low, -np.inf)
     high = _limit(given_high, np.inf)
     outside = X[(low > X) | (high < X)]
-    stored = np.array([low, high], dtype=np.float32)  # in single precision, 0.3 is 0.30000001
+    stored = widened(np.array([low, high], dtype=np.float32))  # 1/3 is then 0.33333334
     if count := np.sum(~np.isin(outside, stored)):
         raise InputError(f"{name!r} lies outside support={support!r} in {count:,} rows.")
     return float(outside.min(initial=low)), float(outside.max(initial=high))

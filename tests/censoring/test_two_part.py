@@ -56,7 +56,8 @@ def test_an_outcome_without_zeros_is_sent_to_poisson(mroz):
 def test_a_row_that_lacks_a_wage_counts_in_the_probit(mroz, some_zeros_have_one):
     reported = some_zeros_have_one & (mroz["hours"] == 0) & (mroz.index % 10 == 0)
     data = mroz.assign(lwage=mroz["lwage"].mask(reported, 1.0).mask(mroz.index < 5))
-    fit = cp.two_part("hours ~ lwage + educ", data, "educ + kidslt6")
+    with pytest.warns(cp.InferenceWarning, match="count in the probit alone"):
+        fit = cp.two_part("hours ~ lwage + educ", data, "educ + kidslt6")
     probit = smf.probit("inlf ~ educ + kidslt6", data).fit(disp=0)
     amount = smf.poisson("hours ~ lwage + educ", data.query("hours > 0")).fit(disp=0, tol=1e-12)
     assert_allclose(fit.participation.params, probit.params, rtol=1e-6)
@@ -65,7 +66,7 @@ def test_a_row_that_lacks_a_wage_counts_in_the_probit(mroz, some_zeros_have_one)
     overall = (probit.predict(data) * amount.predict(data)).dropna()
     assert_allclose(fit.predict(), overall, rtol=1e-6)
     assert fit.average_prediction().params.item() == pytest.approx(overall.mean())
-    assert f"use the other {len(overall)}" in fit.notes[0]
+    assert f"just the other {len(overall)}" in fit.notes[0]
 
 
 @pytest.mark.filterwarnings("ignore::companion.InferenceWarning")
@@ -80,3 +81,20 @@ def test_blank_regressors_beside_a_group_of_zeros(mroz, at):
 def test_zeros_lost_to_a_blank_regressor_are_explained(mroz):
     with pytest.raises(cp.IdentificationError, match=r"Dropped 325 .* in participation="):
         cp.two_part("hours ~ lwage + educ", mroz)
+
+
+@pytest.mark.filterwarnings("ignore::companion.InferenceWarning")
+def test_a_level_that_only_zeros_have_is_like_a_blank(mroz):
+    job = pd.Series(np.where(mroz["educ"] > 12, "office", "shop")).where(mroz["hours"] > 0)
+    blank, labelled = (
+        cp.two_part("hours ~ age + job", mroz.assign(job=column), "educ + age")
+        for column in (job, job.fillna("not asked"))
+    )
+    pd.testing.assert_frame_equal(labelled.tidy(), blank.tidy())
+    assert_allclose(labelled.marginal_effects().tidy(), blank.marginal_effects().tidy())
+    assert blank.params.notna().all()
+
+
+def test_the_logarithm_of_a_zero_wage_is_not_met_with_advice_to_drop_the_zeros(mroz):
+    with pytest.raises(cp.InputError, match="make that column blank"):
+        cp.two_part("hours ~ np.log(wage)", mroz.fillna({"wage": 0}), "educ")

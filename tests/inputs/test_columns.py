@@ -83,3 +83,21 @@ def test_many_columns_are_read_as_each_would_be():
     for name in data:
         alone, _, _ = read(data[complete], [name])
         assert_array_equal(together[name], alone[name], strict=True)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "Float32", "float32[pyarrow]"])
+def test_decimals_in_single_precision_are_read_as_typed(dtype):
+    rng = np.random.default_rng(0)
+    typed = (rng.integers(-999_999, 999_999, 2000) / 10 ** rng.integers(4, size=2000)).tolist()
+    data = pd.DataFrame({"x": [*typed, 0, 16_777_215, None]}).astype(dtype)
+    frame, complete, _ = read(data, ["x"])
+    assert frame["x"].tolist() == [*typed, 0, 16_777_215]
+    assert not complete[-1]
+
+
+def test_conditions_and_levels_in_single_precision_mean_what_was_typed():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"gpa": rng.integers(35, 41, 200) / 10, "y": rng.normal(size=200)})
+    single = data.astype({"gpa": "float32"})
+    for formula in ("y ~ I(gpa >= 3.8)", "y ~ I(gpa == 3.6)", "y ~ C(gpa)"):
+        pd.testing.assert_series_equal(cp.ols(formula, single).params, cp.ols(formula, data).params)

@@ -323,3 +323,11 @@ def test_the_advice_on_a_logarithm_of_zero_works(trial):
         cp.lee_bounds("np.log(pay) ~ d", data)
     fit = cp.lee_bounds("np.log(pay) ~ d", data, selected="I(pay > 0)")
     assert_allclose(fit.params, cp.lee_bounds("y ~ d", trial).params)
+
+
+def test_labels_do_not_say_which_rows_are_selected(trial):
+    data = trial.assign(works=pd.Categorical.from_codes(1 - trial["s"], ["Yes", "No"]))
+    with pytest.raises(cp.InputError, match="works == 'Yes'"):
+        cp.lee_bounds("y ~ d", data, selected="works")
+    fit = cp.lee_bounds("y ~ d", data, selected="I(works == 'Yes')")
+    assert_allclose(fit.params, cp.lee_bounds("y ~ d", trial).params)

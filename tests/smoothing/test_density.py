@@ -154,8 +154,18 @@ def test_the_advice_in_each_refusal_works():
 
 
 def test_a_limit_stored_in_single_precision_is_within_the_support():
-    x = np.append(np.random.default_rng(0).uniform(0.7, 1.1, 300), [0.7, 1.1])
-    options = {"support": (0.7, 1.1), "bandwidth": 0.05}
+    x = np.append(np.random.default_rng(0).uniform(0.7, 4 / 3, 300), [0.7, 4 / 3])
+    options = {"support": (0.7, 4 / 3), "bandwidth": 0.05}
     single = cp.kde(x.astype("float32"), **options)
-    at = [0.7, 0.9, 1.1]
+    at = [0.7, 0.9, 4 / 3]
     np.testing.assert_allclose(single.predict(at), cp.kde(x, **options).predict(at), rtol=1e-5)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_ties_that_rounding_has_split_are_not_taken_for_copies(dtype):
+    rng = np.random.default_rng(0)
+    before, change = rng.normal([30, 0], 4, size=(5000, 2)).round().T
+    split = cp.kde(((before + change) / 10).astype(dtype) - (before / 10).astype(dtype))
+    clean = cp.kde(change / 10)
+    assert split.notes == clean.notes
+    np.testing.assert_allclose(split.band([0]), clean.band([0]), rtol=1e-3)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from companion.arrays import Array, Codes, pick, run_starts
+from companion.inputs.precision import with_ties_restored
 from companion.smoothing.binned.binning import (
     BAND_EXACT,
     BASE_LEVEL,
@@ -42,14 +43,15 @@ class SortedValues:
         """Weights are ``counts`` of repeated rows, or else sampling weights of any scale."""
         ones = np.broadcast_to(1.0, len(X))
         if w is None and cluster is None:
-            return cls(Points(np.sort(X)[None], ones, ones), None, ones)
+            return cls(Points(with_ties_restored(np.sort(X))[None], ones, ones), None, ones)
         order = np.argsort(X)
+        X = with_ties_restored(X[order])[None]
         w = ones if w is None else w[order]
         if counts:
-            return cls(Points(X[None, order], w, w), pick(cluster, order), w)
+            return cls(Points(X, w, w), pick(cluster, order), w)
         relative = w / w.max()
         w = relative * (relative.sum() / (relative @ relative))
-        return cls(Points(X[None, order], w, w**2), pick(cluster, order), ones)
+        return cls(Points(X, w, w**2), pick(cluster, order), ones)
 
     @property
     def X(self) -> Array:

@@ -28,6 +28,7 @@ from companion.smoothing.discontinuity.rows import (
     require_cutoff,
     require_window,
     treatment_side,
+    with_exact_cutoff,
 )
 from companion.smoothing.discontinuity.window import optimal_windows, residual_window
 
@@ -124,7 +125,9 @@ def discontinuity(
     outcome, running = parse(formula, data, reserved=reserved)
     sample = prepare(data, [outcome, running, *treated], weights, cluster, cov, copy=False)
 
-    columns = [sample.outcome(outcome), *(outcome_of(side, sample.frame) for side in treated)]
+    columns = [sample.outcome(outcome)]
+    for side in treated:
+        columns.append(outcome_of(side, with_exact_cutoff(sample, running, cutoff).frame))
     setting = Setting(running, float(cutoff), window, bias_window, cov, cluster, weights)
     return setting.fit(sample, columns)
 

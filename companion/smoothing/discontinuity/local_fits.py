@@ -14,6 +14,8 @@ from companion.arrays import Array, Codes, run_starts
 NEIGHBOURS = 3  # the usual choice, which rdrobust makes too
 SAME_DISTANCE = 1e-6  # gaps that differ by a smaller share are equal but for rounding
 
+LEAST_WEIGHT = 1e-5  # a row with less is on the edge of a window, but for rounding
+
 
 def sides(x: Array) -> tuple[slice, slice]:
     """The rows below the cutoff, and those at or above it."""
@@ -23,7 +25,8 @@ def sides(x: Array) -> tuple[slice, slice]:
 
 def inside(x: Array, h: float) -> slice:
     """The rows less than h from the cutoff."""
-    return slice(int(np.searchsorted(x, -h, "right")), int(np.searchsorted(x, h)))
+    reach = (1 - LEAST_WEIGHT) * h
+    return slice(int(np.searchsorted(x, -reach, "right")), int(np.searchsorted(x, reach)))
 
 
 def distances(x: Array) -> list[Array]:

@@ -8,10 +8,11 @@ import numpy as np
 
 from companion.arrays import Array, Codes, pick
 from companion.errors import IdentificationError, InputError, Notes, listing
-from companion.inputs.formula import Side, parse_side
+from companion.inputs.formula import Side, is_bare_column, parse_side
+from companion.inputs.precision import with_ties_restored
 from companion.inputs.sample import Sample
 from companion.smoothing.discontinuity.local_fits import inside, sides
-from companion.smoothing.discontinuity.rounding import rounded_below, tied
+from companion.smoothing.discontinuity.rounding import lowest_at_cutoff
 
 PLACES = ("below", "at or above")
 
@@ -75,7 +76,8 @@ def read_rows(
     if min(counts) == 0:
         raise IdentificationError(
             f"No row has {name!r} {place} the cutoff of {cutoff:g}: it runs from {X.min():g} to "
-            f"{X.max():g}. Set cutoff to the value at which treatment changes."
+            f"{X.max():g}. Set cutoff to the value at which treatment changes. "
+            + " ".join(sample.notes)
         )
     if min(counts) < 3:
         raise IdentificationError(
@@ -109,15 +111,28 @@ def require_window(option: str, h: Any) -> None:
         raise InputError(f"{option} must be one positive, finite number, not {h!r}.")
 
 
+def with_exact_cutoff(sample: Sample, running: Side, cutoff: float) -> Sample:
+    """The sample as a condition such as ``I(x < 2)`` must see it, to agree on the rows' sides."""
+    if not is_bare_column(running.terms[-1]):
+        return sample
+    name = running.variables[-1]
+    X = sample.frame.numbers(name)
+    is_short = (lowest_at_cutoff(np.sort(X), cutoff) <= X) & (cutoff > X)
+    return replace(sample, frame=sample.frame.assign({name: np.where(is_short, cutoff, X)}))
+
+
 def _centred(X: Array, cutoff: float, name: str, notes: Notes) -> Array:
     """The sorted running variable less the cutoff, free of rounding error."""
-    at_cutoff = rounded_below(X, cutoff)
-    if at_cutoff.any():
+    lowest = lowest_at_cutoff(X, cutoff)
+    first, end = X.searchsorted([lowest, cutoff])
+    if first < end:
         notes.append(
-            f"Took {at_cutoff.sum():,} rows to be at the cutoff, and so above it, since {name!r} "
-            f"falls short of it only by rounding, as with {X[at_cutoff][0]}."
+            f"Took {end - first:,} rows to be at the cutoff, and so above it, since {name!r} "
+            f"falls short of it only by rounding, as with {lowest}."
         )
-    return tied(np.where(at_cutoff, 0, X - cutoff), size=abs(X).max())
+    below = with_ties_restored(X[:first])
+    above = with_ties_restored(np.maximum(X[first:], cutoff))
+    return np.concatenate([below, above]) - cutoff
 
 
 def _is_number(value: Any) -> bool:

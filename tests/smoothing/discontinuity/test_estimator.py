@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 
 import companion as cp
 from companion.smoothing.discontinuity.local_fits import neighbour_residuals
-from companion.smoothing.discontinuity.rounding import rounded_below
+from companion.smoothing.discontinuity.rounding import lowest_at_cutoff
 from tests.reference import cases, reference_data
 
 
@@ -204,6 +204,7 @@ def grades():
         (lambda x: (x.astype("float32").astype(float) - 2.3).astype("float32"), 0),
         (lambda x: x.astype("float32").astype(float).round(10), 2.3),
         (lambda x: x - 0.3, 2),
+        (lambda x: (x - 2.3 + 5 / 3).astype("float32"), 5 / 3),
     ],
 )
 def test_rounding_moves_no_row_across_the_cutoff(stored, cutoff):
@@ -211,7 +212,30 @@ def test_rounding_moves_no_row_across_the_cutoff(stored, cutoff):
     clean = cp.discontinuity("y ~ x", data, cutoff=2.3, window=0.75)
     fit = cp.discontinuity("y ~ x", data.assign(x=stored(data["x"])), cutoff=cutoff, window=0.75)
     assert_allclose(fit.tidy(), clean.tidy(), rtol=1e-4, atol=1e-6)
+    fuzzy = {"cutoff": cutoff, "window": 0.75, "treatment": f"I(x < {cutoff})"}
+    below = cp.discontinuity("y ~ x", data.assign(x=stored(data["x"])), **fuzzy)
+    assert below.params.item() == pytest.approx(-clean.params.item(), rel=1e-4)
+
+
+def test_a_note_counts_the_rows_taken_to_be_at_the_cutoff():
+    data = grades()
+    fit = cp.discontinuity("y ~ I(x - 0.3)", data, cutoff=2)
     assert f"Took {(data['x'] == 2.3).sum()} rows to be at the cutoff" in fit.notes[0]
+
+
+def test_ties_that_single_precision_has_split_count_as_one():
+    data = grades().assign(x=lambda d: (d["x"] - 2.3).round(1))
+    own_cutoff = np.float32(2 + data.index % 15 / 10)
+    split = data.assign(x=np.float32(data["x"] + 2 + data.index % 15 / 10) - own_cutoff)
+    assert split["x"].nunique() > 2 * data["x"].nunique()
+    fits = [cp.discontinuity("y ~ x", d) for d in (split, data)]
+    assert_allclose(*(fit.tidy() for fit in fits), rtol=1e-3, atol=1e-6)
+    assert_allclose(*(fit.density_test().pvalue for fit in fits), rtol=1e-3)
+
+
+def test_a_value_on_the_edge_of_a_window_is_outside_it():
+    with pytest.raises(cp.IdentificationError, match="holds 2 of the 3 distinct values"):
+        cp.discontinuity("y ~ x", grades(), cutoff=2.3, window=0.3)
 
 
 @pytest.mark.parametrize(
@@ -225,7 +249,7 @@ def test_rounding_moves_no_row_across_the_cutoff(stored, cutoff):
     ],
 )
 def test_rows_that_are_really_just_below_the_cutoff_stay_there(values, cutoff):
-    assert not rounded_below(np.asarray(values, dtype=float), cutoff).any()
+    assert lowest_at_cutoff(np.asarray(values, dtype=float), cutoff) == cutoff
 
 
 @pytest.mark.parametrize("cov", ["jackknife", "robust"])
