@@ -8,7 +8,7 @@ import numpy as np
 
 from companion.arrays import Array, Codes, pick
 from companion.errors import IdentificationError, InputError, Notes, listing
-from companion.inputs.formula import Side, is_bare_column, parse_side
+from companion.inputs.formula import Side, parse_side
 from companion.inputs.precision import with_ties_restored
 from companion.inputs.sample import Sample
 from companion.smoothing.discontinuity.local_fits import inside, sides
@@ -113,10 +113,11 @@ def require_window(option: str, h: Any) -> None:
 
 def with_exact_cutoff(sample: Sample, running: Side, cutoff: float) -> Sample:
     """The sample as a condition such as ``I(x < 2)`` must see it, to agree on the rows' sides."""
-    if not is_bare_column(running.terms[-1]):
+    design, columns = sample.regressors(running)
+    name = design.names[-1]
+    if name not in sample.frame.floats:  # it is computed, and a condition would not read it
         return sample
-    name = running.variables[-1]
-    X = sample.frame.numbers(name)
+    X = columns[:, -1]
     is_short = (lowest_at_cutoff(np.sort(X), cutoff) <= X) & (cutoff > X)
     return replace(sample, frame=sample.frame.assign({name: np.where(is_short, cutoff, X)}))
 
