@@ -47,6 +47,8 @@ def orthogonalise(X: Matrix) -> Basis:
     n, k = X.shape
     if k > MAX_COEFFICIENTS:
         raise InputError(f"{k:,} coefficients is past the limit of {MAX_COEFFICIENTS:,}.")
+    if k == 0:  # as with the controls of a model in differences
+        return Basis(np.empty((n, 0)), np.empty((0, 0)), np.empty((0, 0)))
     if sparse.issparse(X) and n * k > DENSE_CELLS:
         return _sparse_basis(X)
     centred, means = _centre(dense(X))

@@ -68,6 +68,8 @@ def _read_at(frame: Frame, at: At) -> tuple[dict[str, Any], dict[str, list[Any]]
     fixed: dict[str, Any] = {}
     grid: dict[str, list[Any]] = {}
     if not isinstance(at, Mapping):
+        if not isinstance(at, str):
+            raise InputError("at must be 'average', 'means' or a dict, as in at={'age': 40}.")
         require_choice("at", at, ("average", "means"))
         return fixed, grid
     for name, given in at.items():

@@ -275,3 +275,19 @@ def test_a_function_of_a_weak_effect_takes_its_anderson_rubin_interval():
     assert interval("1 / (d - 1)") == [-np.inf, np.inf]
     assert fit.combination("exp(d) - 1").pvalues.item() == pytest.approx(fit.pvalues["d"])
     assert fit.combination("log(d)").pvalues.item() == pytest.approx(fit.wald_test("d = 1").pvalue)
+
+
+@pytest.mark.parametrize("options", [{}, {"cov": "robust"}, {"cov": "classical"}, {"cluster": "g"}])
+@pytest.mark.parametrize("strength", [0.3, 3])
+def test_a_model_with_no_constant_and_no_controls(options, strength):
+    z, v, e = np.random.default_rng(0).normal(1, 1, size=(3, 300))
+    d = strength * z + v
+    data = pd.DataFrame({"z": z, "d": d, "y": d + e, "g": np.arange(300) % 50})
+    fit = cp.iv("y ~ d - 1", data, instruments="z", **options)
+    theta = z @ data["y"] / (z @ d)
+    se = np.linalg.norm(z * (data["y"] - theta * d)) / (z @ d)
+    assert fit.params.to_dict() == pytest.approx({"d": theta})
+    assert fit.bse["d"] == pytest.approx(se, rel=0.25)
+    assert theta in fit.anderson_rubin()
+    absorbed = [cp.iv(f, data, instruments="z", absorb="g") for f in ("y ~ d - 1", "y ~ d")]
+    assert absorbed[0].params["d"] == pytest.approx(absorbed[1].params["d"])
