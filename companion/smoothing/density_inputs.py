@@ -49,15 +49,14 @@ def read_values(
 
 def _aligned(option: str, given: Any, values: Any) -> Any:
     """Weights or labels in the order of the values. Two Series are matched by their indexes."""
+    both_indexed = isinstance(given, pd.Series) and isinstance(values, pd.Series)
+    if both_indexed and not given.index.equals(values.index):
+        if not (given.index.is_unique and values.index.isin(given.index).all()):
+            raise InputError(f"The index of {option} does not match that of the values.")
+        return given.loc[values.index].array
     if np.shape(given) != (len(values),):
         raise InputError(f"{option} needs one entry for each of the {len(values):,} values.")
-    if not isinstance(given, pd.Series):
-        return getattr(as_pandas(given), "array", given)
-    if not isinstance(values, pd.Series) or given.index.equals(values.index):
-        return given.array
-    if not (given.index.is_unique and given.index.isin(values.index).all()):
-        raise InputError(f"The index of {option} does not match that of the values.")
-    return given.loc[values.index].array
+    return getattr(as_pandas(given), "array", given)
 
 
 def read_support(support: Any, X: Array, name: str) -> tuple[float, float]:

@@ -169,3 +169,9 @@ def test_ties_that_rounding_has_split_are_not_taken_for_copies(dtype):
     clean = cp.kde(change / 10)
     assert split.notes == clean.notes
     np.testing.assert_allclose(split.band([0]), clean.band([0]), rtol=1e-3)
+
+
+def test_weights_of_a_whole_frame_serve_some_of_its_rows(mroz):
+    some = cp.kde(mroz["lwage"].dropna(), weights=mroz["age"])
+    whole = cp.kde(mroz["lwage"], weights=mroz["age"])
+    assert some.predict([1]).item() == pytest.approx(whole.predict([1]).item())
