@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 from sklearn import config_context
+from sklearn.ensemble import RandomForestRegressor
 from sklearn.tree import DecisionTreeRegressor
 
 from companion.arrays import Array, Codes, pick
@@ -27,6 +28,9 @@ TREES = 8  # their average smooths the edges of a box; more trees gained almost 
 SUBSAMPLE = 0.75  # of the rows, for each tree
 SMALLEST_LEAF = 3
 LEAST_FALL = 3.5  # in the whitened sum of squares, for each target, that a split must bring
+MANY_BOXES = 4  # so many are steps along a wavy surface, which small trees cannot follow
+DEEP_TREES = 30
+DEEP_LEAF = 5
 SMOOTH_SHAPES = ("line", "kink", "sine", "cosine", "logarithm")
 
 
@@ -73,8 +77,13 @@ def fit_trees(
     if training.probability:
         # A logit on the boxes stays away from 0 and 1, as the means of leaves would not.
         return regress(training, selection.terms, MILD_RIDGE)
-    subsamples = [rng.permutation(n)[: int(SUBSAMPLE * n)] for _ in range(TREES)]
-    trees = [_grow(X[some], rough[some] @ whitener, pick(w, some), rng) for some in subsamples]
+    boxes = [term for term in kept if _is_box(term)]
+    if len(boxes) >= MANY_BOXES:
+        columns = np.unique([piece.column for box in boxes for piece in box])
+        trees = _grow_deep(rows.Z[:, columns], rough @ whitener, w, rng)
+    else:
+        subsamples = [rng.permutation(n)[: int(SUBSAMPLE * n)] for _ in range(TREES)]
+        trees = [_grow(X[some], rough[some] @ whitener, pick(w, some), rng) for some in subsamples]
     return Forest(_smooth_part(selection), trees, columns, np.linalg.inv(whitener))
 
 
@@ -138,6 +147,14 @@ def _grow(
     # Trees break ties by the last digit, which single precision frees from the data's units.
     with config_context(skip_parameter_validation=True):
         return tree.fit(X, W.astype(np.float32), weights, check_input=False)
+
+
+def _grow_deep(Z: Array, W: Array, weights: Array | None, rng: np.random.Generator) -> list[Any]:
+    """An ordinary random forest, which costs more but can follow every bend."""
+    forest = RandomForestRegressor(
+        DEEP_TREES, min_samples_leaf=DEEP_LEAF, random_state=int(rng.integers(2**31))
+    )
+    return list(forest.fit(Z, W.astype(np.float32).squeeze(), weights).estimators_)
 
 
 def _boxes(tree: Any, columns: Codes) -> list[Term]:

@@ -270,3 +270,13 @@ def test_a_smoothed_step_does_not_keep_out_terms_that_fit_better(monkeypatch):
     monkeypatch.setattr("companion.highdim.dml.series.index_step", lambda *_: {})
     without = np.array([unexplained(seed) for seed in range(20)])
     assert np.all(with_step < 1.05 * without)
+
+
+@pytest.mark.filterwarnings("ignore:The learners disagree")
+def test_the_default_follows_ten_years_of_seasons():
+    day = np.arange(3650)
+    season = 1.5 * np.sin(2 * np.pi * day / 365)
+    v, e = np.random.default_rng(0).normal(size=(2, len(day)))
+    data = pd.DataFrame({"day": day, "d": season + v, "y": 2 * season + v + e})
+    fit = cp.dml("y ~ d", data, controls="day", repeats=1)
+    assert fit.params.item() == pytest.approx(1, abs=2 * fit.bse.item())
