@@ -176,7 +176,7 @@ def dml(
         scikit-learn estimator must take ``sample_weight``.
     absorb
         Columns whose fixed effects are taken out, in the partially linear model. It is like a
-        factor among the controls, but the learner sees none of its dummies.
+        factor among the controls, but the learner sees its dummies only if it is a control too.
     by
         A column with up to 100 values. ``params`` then has an effect for each group, from
         nuisances learned on all the rows. The column joins the controls as a factor, unless

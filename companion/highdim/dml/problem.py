@@ -22,7 +22,7 @@ from companion.highdim.dml.groups import Group, estimable
 from companion.highdim.dml.terms import longer_side
 from companion.inference.absorbed import is_nested
 from companion.inputs.design import split_factors
-from companion.inputs.formula import Side
+from companion.inputs.formula import Side, is_bare_column
 from companion.inputs.frame import Labels
 from companion.inputs.sample import Sample
 from companion.numerics.basis import MAX_COEFFICIENTS
@@ -136,7 +136,7 @@ def read_problem(
         shown = {found.design.names[at]: matrix[:, at] for at in sorted(found.positions[learnable])}
     _require_identified(names, scaled, Z, effects)
     effects = slopes or effects
-    dummies = _common_dummies(sample, factors)
+    dummies = _common_dummies(sample, factors | _absorbed_controls(sample, rest))
     shown |= dummies
 
     if order is None:
@@ -215,6 +215,16 @@ def _require_identified(names: list[str], T: Array, Z: Array, effects: Effects |
     require_variation(names, np.mean(T**2, axis=0))
     if Z.shape[1]:
         require_variation(names, unexplained(Z, T))
+
+
+def _absorbed_controls(sample: Sample, controls: Side) -> dict[Term, Codes]:
+    """Numbers among the controls that are absorbed too, and so are known to label groups.
+
+    A national shock can hit exposed units hardest, which no smooth curve in the year follows.
+    """
+    codes = dict(zip(sample.absorbed, sample.absorbed_codes, strict=True))
+    columns = [term for term in controls.terms if is_bare_column(term)]
+    return {term: codes[str(term)] for term in columns if str(term) in codes}
 
 
 def _common_dummies(sample: Sample, factors: dict[Term, Codes]) -> dict[str, Array]:

@@ -272,3 +272,16 @@ def test_a_row_does_not_lower_its_own_propensity_in_a_small_level(learner, contr
     used = data.loc[m.index]
     share = used.groupby("school")["d"].transform("mean")
     assert np.mean((m - share) ** 2) < 0.03**2  # the lottery was fair within each school
+
+
+def test_exposure_to_yearly_shocks_is_learned_from_an_absorbed_year():
+    rng = np.random.default_rng(0)
+    unit, year = np.divmod(np.arange(1500), 10)
+    exposure = rng.normal(size=150)[unit]
+    confounder = exposure * rng.normal(size=10)[year]
+    v, e = rng.normal(size=(2, 1500))
+    columns = {"unit": unit, "year": year, "b": exposure, "d": confounder + v}
+    data = pd.DataFrame(columns).assign(y=2 * confounder + v + e)
+    options = {"absorb": ["unit", "year"], "cluster": "unit", "repeats": 1}
+    fit = cp.dml("y ~ d", data, controls="b + year", **options)
+    assert fit.params.item() == pytest.approx(1, abs=3 * fit.bse.item())
