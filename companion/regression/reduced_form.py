@@ -66,7 +66,20 @@ class ReducedForm:
         # The combination a is this regressor, less its 2SLS regression on the others.
         a = np.eye(len(explained))[1 + j]
         a[others] = -np.linalg.solve(explained[np.ix_(others, others)], explained[others, 1 + j])
-        return self.wald(a) / self.restrictions
+        statistic = min(self.wald(a), self._pooled_wald(a)) if others else self.wald(a)
+        return statistic / self.restrictions
+
+    def _pooled_wald(self, a: Array) -> float:
+        """The same statistic with the slopes' average variance, as in the effective F.
+
+        In d:group less a trace of d, the other group has a tiny slope with a tinier variance. The
+        Wald statistic would credit this group with all of that one's strength.
+        """
+        L = len(self.Pi)
+        slopes = self.Pi @ a
+        C = np.kron(a, np.eye(L))
+        noise = np.trace(self.ZZ @ C @ self.V @ C.T) / L
+        return float(slopes @ self.ZZ @ slopes / noise) if noise > 0 else np.inf
 
     def test(self, j: int, theta: float) -> Test:
         """The Anderson-Rubin test that the j-th effect is ``theta``."""

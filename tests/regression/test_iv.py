@@ -291,3 +291,14 @@ def test_a_model_with_no_constant_and_no_controls(options, strength):
     assert theta in fit.anderson_rubin()
     absorbed = [cp.iv(f, data, instruments="z", absorb="g") for f in ("y ~ d - 1", "y ~ d")]
     assert absorbed[0].params["d"] == pytest.approx(absorbed[1].params["d"])
+
+
+@pytest.mark.parametrize("weak", [0, 1])
+def test_an_instrument_that_is_weak_in_one_group_is_seen_through_an_interaction(weak):
+    z, v, e = np.random.default_rng(0).normal(size=(3, 2000))
+    t = np.arange(2000) % 2
+    d = z * (t != weak) + v
+    data = pd.DataFrame({"z": z, "t": t, "d": d, "y": d + v + e})
+    with pytest.warns(cp.InferenceWarning, match="instruments are weak"):
+        fit = cp.iv("y ~ d + d:t", data, instruments="z + z:t", controls="t")
+    assert fit.first_stage_f < 10
