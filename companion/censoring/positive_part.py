@@ -45,8 +45,8 @@ def positive_design(regressors: Side, frame: Frame, outcome: str) -> tuple[Desig
         return build(regressors, frame, sparse=True)
     except NotFinite as error:
         raise InputError(
-            f"{error.fact} If {outcome!r} is zero there, make that column blank in those rows, "
-            "and name the probit's regressors in participation=. Otherwise change the term."
+            f"{error.fact} If {outcome!r} is zero there, make that column blank in those rows. "
+            "Otherwise change the term."
         ) from None
 
 

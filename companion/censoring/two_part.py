@@ -99,12 +99,14 @@ def two_part(
                 "regressor is blank for the zeros, name the others in participation=."
             )
         raise IdentificationError(message)
-    complete = sample
-    if participation is not None:
-        complete = with_regressors(sample, data, outcome, regressors, selectors, weights, cluster)
-    known = complete.used[sample.used]
     probit_design, Z = build(selectors, sample.frame, sparse=True)
-    design, X = positive_design(regressors, complete.frame, name)
+    if participation is None:
+        complete = sample
+        design, X = probit_design, Z
+    else:
+        complete = with_regressors(sample, data, outcome, regressors, selectors, weights, cluster)
+        design, X = positive_design(regressors, complete.frame, name)
+    known = complete.used[sample.used]
 
     # Part one is whether Y is positive. It sets aside any rows that it predicts perfectly.
     first = fit_unseparated(sample, Y > 0, Z, probit_design)

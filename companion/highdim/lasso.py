@@ -111,7 +111,7 @@ def loadings(X: Array, u: Array, cluster: Codes | None, leave_out: bool = True) 
     """
     n = len(u)
     if cluster is None:
-        return np.sqrt(np.einsum("ij,ij,i->j", X, X, u**2) / n)  # the mean of X_ij^2 u_i^2
+        return np.sqrt(u**2 @ X**2 / n)
     sums = cluster_sums(X * u[:, None], cluster)
     variances = np.sum(sums**2, axis=0)
     if leave_out:

@@ -52,5 +52,6 @@ def quadratic_forms(A: Matrix, M: Array, through: Array | None = None) -> Array:
     for rows in row_blocks(A.shape[0], 1 + BLOCK_CELLS // len(M)):
         block = A[rows]
         left = block if through is None else block @ through
-        forms[rows] = (left * (block @ JM)).sum(axis=1)
+        right = (JM.T @ block.T).T  # by columns, as the block is
+        forms[rows] = (left * right).sum(axis=1)
     return forms
