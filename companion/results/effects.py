@@ -196,7 +196,7 @@ def _base_level(indices: Indices, name: str, first: Any) -> Any:
 def _number_effect(
     average: Average, name: str, scenario: Scenario, is_limit: bool, notes: Notes
 ) -> dict[str, Array]:
-    """The derivative or, where there is none, the effect of one more unit."""
+    """The derivative or, where there is none, the effect of one more unit or of a switch."""
     terms = average.terms_of(name)
     fitted = average.indices.frame
     slopes = [column_slopes(part.design, part.b, name, average.frame, fitted) for part in terms]
@@ -212,6 +212,12 @@ def _number_effect(
         if _is_determined(average, switch):
             notes.append(f"The effect of {label!r} is the change from 0 to 1: it has no slope.")
         return {name: switch}
+
+    values = np.unique(fitted[name])
+    if len(values) == 2:  # one more unit would take half the rows to a value that nobody has
+        low, high = values
+        notes.append(f"The effect of {label!r} is the change from {low:g} to {high:g}.")
+        return {name: average.when(terms, name, high) - average.when(terms, name, low)}
 
     reason = "a term jumps or has an infinite slope"
     change = _one_more_unit(average, terms, name)

@@ -183,3 +183,12 @@ def test_an_interacted_factor_past_the_limit_on_work_is_left_out(schools, monkey
 def test_interpolation_gives_way_to_a_function_that_is_not_smooth():
     points = np.linspace(-1, 2, 500)[:, None]
     assert_allclose(interpolated(np.abs, points), np.abs(points), rtol=0)
+
+
+@pytest.mark.parametrize("term", ["I(city == 1)", "I(city > 0)", "C(city == 1)", "I(code == 2)"])
+def test_a_condition_on_a_two_valued_column_has_the_effect_of_a_factor(mroz, term):
+    data = mroz.assign(code=mroz["city"] + 1)
+    condition, factor = (
+        cp.probit(f"inlf ~ {each} * educ", data).marginal_effects() for each in (term, "C(city)")
+    )
+    assert_allclose(condition.tidy(), factor.tidy(), rtol=1e-6)
