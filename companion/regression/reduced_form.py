@@ -49,10 +49,15 @@ class ReducedForm:
 
         At a = (1, -theta) it is the square of the chapter's t(theta), and at (0, 1) it is F.
         """
+        slopes, variance = self._combined(a)
+        return wald(slopes, variance).statistic if variance.any() else np.inf
+
+    def _combined(self, a: Array) -> tuple[Array, Array]:
+        """The instruments' slopes in the regression of the combination a, and their covariance."""
         slopes = self.Pi @ a  # pi_Y - theta pi_D
         C = np.kron(a, np.eye(len(self.Pi)))  # forms that combination of the stacked columns
         variance = C @ self.V @ C.T  # s^2(theta)
-        return wald(slopes, variance).statistic if variance.any() else np.inf
+        return slopes, variance
 
     def first_stage_f(self, j: int) -> float:
         """The usual F of the instruments in the first stage of the j-th endogenous regressor."""
@@ -75,10 +80,8 @@ class ReducedForm:
         In d:group less a trace of d, the other group has a tiny slope with a tinier variance. The
         Wald statistic would credit this group with all of that one's strength.
         """
-        L = len(self.Pi)
-        slopes = self.Pi @ a
-        C = np.kron(a, np.eye(L))
-        noise = np.trace(self.ZZ @ C @ self.V @ C.T) / L
+        slopes, variance = self._combined(a)
+        noise = np.trace(self.ZZ @ variance) / len(slopes)
         return float(slopes @ self.ZZ @ slopes / noise) if noise > 0 else np.inf
 
     def test(self, j: int, theta: float) -> Test:

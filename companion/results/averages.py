@@ -57,7 +57,10 @@ class Average:
 
     def level(self) -> Array:
         """The average as the rows stand."""
-        value, gradient, _ = self._replacing([], [], self.rows)
+        return self._level(self.rows)
+
+    def _level(self, rows: Frame) -> Array:
+        value, gradient, _ = self._replacing([], [], rows)
         return np.concatenate([[value], gradient])
 
     def terms_of(self, name: str) -> list[Terms]:
@@ -92,12 +95,8 @@ class Average:
     def derivative_as_limit(self, name: str) -> Array:
         """The slope in a column that the response reads itself, with the indices held still."""
         h = STEP * self.indices.units[0]
-        levels = []
-        for step in (h, -h):
-            rows = self.rows.assign({name: self.rows[name] + step})
-            value, gradient, _ = self._replacing([], [], rows)
-            levels.append(np.concatenate([[value], gradient]))
-        up, down = levels
+        up = self._level(self.rows.assign({name: self.rows[name] + h}))
+        down = self._level(self.rows.assign({name: self.rows[name] - h}))
         return (up - down) / (2 * h)
 
     def when(self, terms: list[Terms], name: str, values: Any) -> Array:
