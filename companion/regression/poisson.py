@@ -35,8 +35,9 @@ def poisson_terms(Y: Array, index: Array) -> Terms:
 def fit_poisson(Y: Array, X: Matrix, w: Array) -> tuple[Array, Array]:
     """Solve sum of w X (Y - exp(X'beta)) = 0 by Newton's method. Returns beta and the Hessian."""
     mean = Y.mean()
-    # Start from least squares on log Y, with Y moved halfway to its mean so that none is zero.
-    start = np.linalg.solve(gram(X, None, X), np.log((Y + mean) / 2) @ X)
+    # Start from least squares on the tangent to log Y at mu, which is halfway to the mean.
+    mu = (Y + mean) / 2
+    start = np.linalg.solve(gram(X, mu, X), (mu * np.log(mu) + Y - mu) @ X)
     # Dividing the criterion by the mean makes Newton's tolerance free of the outcome's units.
     beta, _, hessian = newton(IndexLikelihood(poisson_terms, [Y], [X], w / mean), start)
     return beta, hessian * mean

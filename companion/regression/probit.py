@@ -40,7 +40,7 @@ MOST_BLAMED = 10  # regressors tried one by one as the cause of complete separat
 
 def probit_terms(S: Mask, index: Array) -> Terms:
     """Each row's log-likelihood, with its two derivatives by the index Z'gamma."""
-    sign = np.where(S, 1.0, -1.0)
+    sign = 2.0 * S - 1
     c = sign * index  # 1 - Phi(index) is Phi(-index)
     log_cdf, mills = normal.log_cdf_and_mills(c)
     return Terms(log_cdf, [sign * mills], {(0, 0): -mills * (c + mills)})
@@ -105,7 +105,7 @@ def probit(
         llf=llf * fitted.mean_weight,
         _terms=terms_of(design),
         _indices=Indices([design], fit, sample.frame, sample.weights),
-        _certainty=Certainty.of(sample, fitted, Z, np.where(S, 1, -1), basis.null),
+        _certainty=Certainty.of(sample, fitted, Z, 2 * S - 1, basis.null),
     )
 
 
@@ -167,7 +167,7 @@ def fit_unseparated(sample: Sample, S: Mask, Z: Matrix, design: Design) -> Probi
     basis = orthogonalise(Z)
     require_spare_rows(sample.n, basis.rank)
     gamma, llf, hessian = fit_probit(S, basis.Q, sample.unit_weights)
-    separated = separated_rows(Z, np.where(S, 1, -1) * (basis.Q @ gamma))
+    separated = separated_rows(Z, (2 * S - 1) * (basis.Q @ gamma))
     if not separated.any():
         return ProbitFit(sample, S, basis, gamma, llf, hessian)
     kept = ~separated

@@ -67,7 +67,7 @@ class Experiment:
     @cached_property
     def shares(self) -> Array:
         """Each cell's share of the population."""
-        return np.bincount(self.cell, self.w) / 2
+        return np.bincount(self.arm, self.w)[::2]  # its controls' weights, or its treated's
 
     @cached_property
     def rates(self) -> Array:
@@ -223,7 +223,8 @@ def _check_none_lost(data: pd.DataFrame, outcome: Side, sample: Sample) -> None:
 
 def _outcome(data: pd.DataFrame, side: Side, sample: Sample, S: Mask) -> tuple[str, Array]:
     """Only the selected rows are read, so the others may hold anything."""
-    frame, complete, gaps = read(data, side.variables, rows=np.flatnonzero(sample.used)[S])
+    seen = np.flatnonzero(S)
+    frame, complete, gaps = read(data, side.variables, rows=np.flatnonzero(sample.used)[seen])
     if gaps:
         raise InputError(
             f"{listing(gaps)} is missing in {np.sum(~complete):,} selected rows. Dropping them "
@@ -238,5 +239,5 @@ def _outcome(data: pd.DataFrame, side: Side, sample: Sample, S: Mask) -> tuple[s
         ) from None
     require_varying(name, y)
     Y = np.zeros(sample.n)
-    Y[S] = y
+    Y[seen] = y
     return name, Y

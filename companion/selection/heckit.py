@@ -89,7 +89,7 @@ def heckit(
 
     # Step one, which sets aside any rows that it predicts perfectly.
     first = fit_unseparated(everyone, S, Z, design)
-    certainty = Certainty.of(everyone, first.sample, Z, np.where(S, 1, -1), first.basis.null)
+    certainty = Certainty.of(everyone, first.sample, Z, 2 * S - 1, first.basis.null)
     bias = "the selection equation is biased, and with it the correction"
     warn_if_crowded(first.sample, first.basis.rank, bias, "The intervals do not allow for that.")
     selection = Selection(selected_name, everyone, design, first, certainty)

@@ -127,10 +127,12 @@ def _neighbourhoods(x: Array) -> tuple[Codes, Codes]:
     taken_above = np.sum([gap <= reach for gap in up[1:]], axis=0, dtype=np.int8)
     first = np.arange(n) - taken_below
     last = np.arange(n) + taken_above
-    has_ties = up[1].min() == 0
-    if not has_ties:
-        return first, last
-    return x.searchsorted(x[first]), x.searchsorted(x[last], "right") - 1  # with their ties
+
+    # Each end then takes in the rows that are tied with it.
+    starts = run_starts([x])
+    ties = np.diff(starts, append=n)
+    ends = starts + ties - 1
+    return starts.repeat(ties)[first], ends.repeat(ties)[last]
 
 
 def stata_factor(n: int, coefficients: int, G: int) -> float:
