@@ -47,7 +47,7 @@ def form_cells(by: Side, frame: Frame) -> tuple[Codes, list[str]]:
 def with_both_arms(cell: Codes, labels: list[str], D: Mask, notes: Notes) -> Mask:
     """The rows of the cells that hold both treated and controls. The others allow no comparison."""
     counts = np.bincount(2 * cell + D, minlength=2 * len(labels)).reshape(-1, 2)
-    has_both = counts.all(axis=1)
+    has_both = counts.min(axis=1) > 0
     advice = "Use fewer cells, with a condition such as I(age > 30) for a continuous variable."
     if not has_both.any():
         raise IdentificationError(

@@ -6,8 +6,8 @@ import numpy as np
 
 from companion.errors import Notes
 from companion.inference.estimates import Estimates
-from companion.inference.hypotheses import Test, joint_test, wald
-from companion.numerics.linear import gram
+from companion.inference.hypotheses import Test, chi2, joint_test, wald
+from companion.numerics.linear import gram, unit_rows
 from companion.selection.data import SelectionData
 
 WEAK = 0.001  # with one excluded variable, this p-value is an F statistic of about 10
@@ -34,10 +34,16 @@ def excluded_effects(data: SelectionData, fit: Estimates) -> Estimates | None:
 
 
 def zero_test(effects: Estimates) -> Test:
-    """The Wald test that all the effects are zero: F after the jackknife, or else chi-squared."""
+    """The Wald test that all the effects are zero: F after the jackknife, or else chi-squared.
+
+    It is NaN if one rests on a single row or cluster, and so has no standard error.
+    """
+    k = len(effects.theta)
+    if effects.unseen(unit_rows(k)).any():
+        return chi2(np.nan, k)
     if not effects.satterthwaite:
         return wald(effects.theta, effects.V)
-    return joint_test(replace(effects, satterthwaite=len(effects.theta) <= MOST_CORRECTED))
+    return joint_test(replace(effects, satterthwaite=k <= MOST_CORRECTED))
 
 
 def warn_if_weak(effects: Estimates | None, mills_rsquared: float, notes: Notes) -> None:

@@ -67,7 +67,8 @@ class Experiment:
     @cached_property
     def shares(self) -> Array:
         """Each cell's share of the population."""
-        return np.bincount(self.arm, self.w)[::2]  # its controls' weights, or its treated's
+        of_arms = np.bincount(self.arm, self.w).astype(float)
+        return of_arms[::2]  # a cell's two arms have the same weight
 
     @cached_property
     def rates(self) -> Array:

@@ -61,6 +61,7 @@ class HeckitResult(IndexResult):
         the likelihood ratio, or a Wald test unless errors are classical. None if rho is fixed.
     exclusion_test
         That the excluded regressors do not move selection. None if nothing is excluded.
+        Either test is NaN if what it tests has no standard error.
     mills_rsquared
         The R-squared of the Mills ratio on the outcome's regressors, among selected rows.
     """

@@ -3,6 +3,7 @@
 import warnings
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy import optimize
@@ -234,3 +235,13 @@ def test_classical_and_robust_joint_covariances_agree_in_a_large_sample(draw, me
         for cov in ("classical", "robust")
     )
     assert np.abs((V - W) / np.sqrt(np.outer(np.diag(V), np.diag(V)))).max() < 0.04
+
+
+def test_what_rests_on_one_cluster_is_not_tested():
+    rng = np.random.default_rng(0)
+    x, u, e = rng.normal(size=(3, 2000))
+    g = rng.integers(20, size=2000)
+    data = pd.DataFrame({"x": x, "g": g, "z": g == 0, "s": (g == 0) + u > 0, "y": x + u / 2 + e})
+    with pytest.warns(cp.InferenceWarning, match="No standard error"):
+        fit = cp.heckit("y ~ x", "s ~ z", data, cluster="g")
+    assert np.isnan([fit.bse["mills"], fit.selection_test.pvalue, fit.exclusion_test.pvalue]).all()
