@@ -175,7 +175,7 @@ class Setting:
         if quartic is not None:
             jumps["quartic"] = quartic
 
-        effects = _effects(jumps, rows)
+        effects = _effects(jumps, near)
         return label_discontinuity(jumps, effects, sample, as_read, self.covariate_fits)
 
     def covariate_fits(self, data: Any, term: Side) -> dict[str, DiscontinuityResult | str]:
@@ -246,11 +246,17 @@ class Setting:
 def _effects(jumps: dict[str, Jumps], rows: Rows) -> dict[str, Estimates]:
     """Each estimator's effect: its jump in a sharp design, and a ratio of jumps in a fuzzy one."""
     is_sharp = rows.Y.shape[1] == 1
+    rounding = NO_JUMP * float(np.ptp(rows.Y[:, -1]))
     if is_sharp:
-        return {kind: found.fit for kind, found in jumps.items()}
+        return {kind: _without_rounding(found.fit, rounding) for kind, found in jumps.items()}
     linear = jumps["conventional"].fit
-    if abs(linear.theta[1]) <= NO_JUMP * np.ptp(rows.Y[:, 1]):
+    if abs(linear.theta[1]) <= rounding:
         raise IdentificationError(
             f"The treatment {rows.names[-1]!r} does not jump at the cutoff, so no estimate exists."
         )
     return {kind: fuzzy_effect(found.fit, linear) for kind, found in jumps.items()}
+
+
+def _without_rounding(jump: Estimates, rounding: float) -> Estimates:
+    """An exact function of x has no noise, so even rounding error would be significant."""
+    return replace(jump, theta=np.where(abs(jump.theta) > rounding, jump.theta, 0.0))

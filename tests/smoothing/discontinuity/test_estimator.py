@@ -361,3 +361,10 @@ def test_a_multiple_of_the_effect_is_that_multiple_of_the_fit(treatment):
     fit = cp.discontinuity("y ~ x", data, treatment=treatment)
     expected = fit.tidy().iloc[0] * [100, 100, 1, 1, 100, 100]
     assert fit.combination("100 * effect").tidy().iloc[0].tolist() == pytest.approx(list(expected))
+
+
+def test_an_exact_function_of_the_running_variable_is_balanced():
+    senate = cp.load("senate")
+    senate = senate.assign(share=50 + senate["margin"] / 2, won=senate["margin"] >= 0)
+    table = cp.discontinuity("vote ~ margin", senate).balance("share + I(share**2) + won", senate)
+    assert_allclose(table["pvalue"], [1, 1, 0], atol=1e-9)
