@@ -7,18 +7,20 @@ beta = b is tested by the t ratio of eta - b tau, and the interval holds every b
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
 from companion.arrays import Array
 from companion.censoring.latent import LatentResult, with_sigma_row
-from companion.inference.hypotheses import critical_value
-from companion.results.expressions import is_linear
+from companion.inference.hypotheses import Reference, Test, critical_value
+from companion.inference.projection import projected
+from companion.numerics.functions import Function
+from companion.results.combinations import OwnTest
+from companion.results.expressions import as_function, is_linear
 from companion.results.predictions import identity
-from companion.results.result import OwnTest
 
 
 @dataclass(frozen=True)
@@ -35,13 +37,24 @@ class Fieller:
         gradient = np.array([1, -2 * gap])
         return float(gap / np.sqrt(gradient @ self.V @ gradient))
 
-    def row(self, alpha: float) -> dict[str, float]:
-        """A table's entries."""
+    def test(self, b: float) -> Test:
+        return Reference(1, self.df).test(self.t_ratio(b) ** 2)
+
+    def accepted(self, alpha: float) -> tuple[float, float]:
         (variance, covariance), (_, of_log_sigma) = self.V
         c = critical_value(alpha, self.df)
         lower, upper = limits(self.beta, variance, covariance, of_log_sigma, c)
-        pvalue = 2 * special.stdtr(self.df, -abs(self.t_ratio(0)))
-        return {"pvalue": pvalue, "lower": float(lower), "upper": float(upper)}
+        return float(lower), float(upper)
+
+    def row(self, alpha: float) -> dict[str, float]:
+        """A table's entries."""
+        lower, upper = self.accepted(alpha)
+        return {"pvalue": self.test(0).pvalue, "lower": lower, "upper": upper}
+
+    def row_of_function(self, g: Function, alpha: float) -> dict[str, float]:
+        """The same for any g(beta)."""
+        row = projected(g, self.test, [self.accepted(alpha)], self.beta, np.sqrt(self.V[0, 0]))
+        return {column: row[column] for column in ("pvalue", "lower", "upper")}
 
 
 def limits(
@@ -100,15 +113,18 @@ class FiellerResult(LatentResult):
     ) -> OwnTest | None:
         if gradient[-1] or not gradient.any():  # it depends on sigma, or on nothing
             return None
-        if expression is not None and not is_linear(expression, names, self.joint._inputs.theta):
-            return None
+        theta = self.joint._inputs.theta
         df = self._indices.estimates.degrees_of_freedom(gradient[None])[0]
-        return self._fieller(value, gradient, df)
+        if expression is None or is_linear(expression, names, theta):
+            return self._fieller(value, gradient, df).row
+        if inner := as_function(expression, names, theta):
+            return partial(self._fieller(inner.value, inner.gradient, df).row_of_function, inner.g)
+        return None
 
-    def _fieller(self, value: float, gradient: Array, df: float) -> OwnTest:
+    def _fieller(self, value: float, gradient: Array, df: float) -> Fieller:
         log_sigma = np.eye(1, len(gradient), len(gradient) - 1)
         V = self._indices.estimates.transformed(np.vstack([gradient, log_sigma])).V
-        return Fieller(value, V, df).row
+        return Fieller(value, V, df)
 
     def _tested_gradients(self, R: Array, gap: Array) -> Array:
         """A restriction on beta is divided by sigma^2, so that it is linear in eta and tau."""
@@ -120,5 +136,5 @@ def with_fieller(result: FiellerResult) -> FiellerResult:
     """The same fit, with these intervals in its tables for each coefficient and for sigma."""
     theta = result._indices.estimates.theta
     gradients = np.eye(len(theta))
-    tests = {j: result._fieller(theta[j], gradients[j], df) for j, df in enumerate(result.df)}
+    tests = {j: result._fieller(theta[j], gradients[j], df).row for j, df in enumerate(result.df)}
     return with_sigma_row(replace(result, _own_tests=tests), sigma_row)

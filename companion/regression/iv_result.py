@@ -17,8 +17,8 @@ from companion.inputs.sample import Sample
 from companion.regression.ols import OLSResult, label_linear
 from companion.regression.reduced_form import ReducedForm
 from companion.regression.weak_effect import WeakEffect
+from companion.results.combinations import OwnTest
 from companion.results.expressions import value_along
-from companion.results.result import OwnTest
 from companion.results.tables import pvalue
 
 # With L > 1 instruments, Stock and Yogo's F for a 5% test to reject at most 10% is about

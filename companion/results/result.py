@@ -1,8 +1,8 @@
 """The labelled, immutable result that every estimator of coefficients returns."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,17 +13,13 @@ from companion.arrays import Array
 from companion.errors import IdentificationError, InputError, listing
 from companion.inference.estimates import Estimates
 from companion.inference.hypotheses import Test, critical_value, joint_test
-from companion.inference.projection import projected_t
-from companion.inference.ratios import Ratio
 from companion.numerics.linear import unit_rows
-from companion.results.expressions import as_function, as_ratio, value_and_gradient
+from companion.results.combinations import OwnTest, carried_over, delta_method, own_df, skewed_ratio
+from companion.results.expressions import value_and_gradient
 from companion.results.restrictions import Coefficients, testable
 from companion.results.tables import Displayed, Table, footer, number, pvalue, require_digits
 
 FEW_DEGREES = 2  # of freedom: with fewer, a 95% interval is over twice as wide as the normal one
-
-# From alpha, the entries of a row whose test and interval do not rest on its standard error.
-OwnTest = Callable[[float], dict[str, float]]
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -127,7 +123,7 @@ class Result(Displayed):
         scope = self._scope
         R, r = testable(*scope._restrictions(hypothesis), scope._inputs, scope.names)
         gap = R @ np.nan_to_num(scope._inputs.theta) - r
-        gaps = scope._combined(self._tested_gradients(R, gap), gap, str(hypothesis))
+        gaps = delta_method(scope._inputs, self._tested_gradients(R, gap), gap, str(hypothesis))
         if np.isnan(gaps.V).any():
             reasons = " ".join(self.notes)
             raise IdentificationError(f"{hypothesis!r} has no standard errors. {reasons}".strip())
@@ -145,23 +141,28 @@ class Result(Displayed):
         It may use numbers, ``+ - * / **``, ``exp``, ``log`` and ``sqrt``. The result has one row.
         The delta method's symmetric interval is replaced in two cases, except under
         ``cov="robust"``. A function of one linear combination, such as ``"exp(a + b)"``, gets that
-        combination's t interval, carried over. And a ratio with an imprecise denominator gets
+        combination's interval, carried over. And a ratio with an imprecise denominator gets
         Fieller's, which may be unbounded. The p-value agrees with the interval.
         """
         if not isinstance(expression, str):
             raise InputError("Write the combination as text, such as 'a / b'.")
         scope = self._scope
-        value, gradient = value_and_gradient(expression, scope.names, scope._inputs.theta)
-        fit = scope._combined(gradient[None], np.array([value]), expression)
+        names = scope.names
+        inputs = scope._inputs
+        value, gradient = value_and_gradient(expression, names, inputs.theta)
+        fit = delta_method(inputs, gradient[None], np.array([value]), expression)
+
         facts: dict[str, Any] = {"nobs": self.nobs, "cov_type": self.cov_type, "notes": self.notes}
-        if own_test := self._own_test(scope.names, value, gradient, expression):
-            facts["_own_tests"] = {0: own_test}
-        elif ratio := scope._skewed_ratio(expression, fit):
-            facts["_own_tests"] = {0: ratio.row}
-            note = f"The denominator is imprecise. Fieller's 95% set is {ratio.accepted(0.05)}."
-            facts["notes"] = (*self.notes, note)
-        elif carried_over := scope._function_of_one(expression, fit):
-            facts["_own_tests"] = {0: carried_over}
+        test = self._own_test(names, value, gradient, expression)
+        follows_stata = self.cov_type.startswith(("robust", "clustered"))
+        if test is None and not follows_stata and fit.V[0, 0] > 0:
+            if ratio := skewed_ratio(expression, names, inputs, own_df(fit)):
+                test = ratio.row
+                note = f"The denominator is imprecise. Fieller's 95% set is {ratio.accepted(0.05)}."
+                facts["notes"] = (*self.notes, note)
+            elif not gradient[list(scope._own_tests)].any():  # or it would contradict the table
+                test = carried_over(expression, names, inputs)
+        facts["_own_tests"] = {} if test is None else {0: test}
         title = f"{self.title}, combined"
         return Result(title, (expression,), fit.theta, fit.V, df_resid=fit.df, _fit=fit, **facts)
 
@@ -250,42 +251,6 @@ class Result(Displayed):
     def _tested_gradients(self, R: Array, gap: Array) -> Array:
         """The derivatives of what is tested, for a model that rescales each R theta - r first."""
         return R
-
-    def _skewed_ratio(self, expression: str, whole: Estimates) -> Ratio | None:
-        """The two parts of the ``expression``, if it is a ratio that needs Fieller's interval."""
-        parts = as_ratio(expression, self.names, self._inputs.theta)
-        if parts is None or self._follows_stata or not whole.V[0, 0] > 0:
-            return None
-        values, J = parts
-        V = self._combined(J, values, expression).V
-        ratio = Ratio(values, V, float(whole.degrees_of_freedom(unit_rows(1))[0]))
-        return ratio if ratio.is_skewed else None
-
-    def _function_of_one(self, expression: str, whole: Estimates) -> OwnTest | None:
-        """The test of a linear combination, if the ``expression`` is a curve in only that."""
-        found = as_function(expression, self.names, self._inputs.theta)
-        if found is None or self._follows_stata or not whole.V[0, 0] > 0:
-            return None
-        if found.gradient[list(self._own_tests)].any():  # a t test would contradict the table
-            return None
-        index = self._combined(found.gradient[None], np.array([found.value]), expression)
-        df = float(index.degrees_of_freedom(unit_rows(1))[0])
-        return partial(projected_t, found.g, found.value, float(np.sqrt(index.V[0, 0])), df)
-
-    @property
-    def _follows_stata(self) -> bool:
-        return self.cov_type.startswith(("robust", "clustered"))
-
-    def _combined(self, J: Array, values: Array, text: str) -> Estimates:
-        """Estimates of ``values``, whose derivative by the coefficients is J."""
-        fit = self._inputs
-        if fit.unidentified(J).any():
-            raise IdentificationError(f"The data do not determine {text!r}.")
-        used = J.any(axis=0)  # the others may have no variance to multiply by zero
-        combined = fit.select(used).transformed(J[:, used], values)
-        if fit.unseen(J).any():
-            return Estimates(values, np.full_like(combined.V, np.nan), fit.df)
-        return combined
 
     def _restrictions(self, hypothesis: str | list[str]) -> tuple[Array, Array]:
         has_lr_test = self.llf is not None and self.cov_type == "classical"

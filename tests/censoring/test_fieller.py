@@ -45,6 +45,9 @@ def test_every_route_to_a_coefficient_gives_its_interval(options):
     np.testing.assert_allclose(average.conf_int(), [intercept])
     np.testing.assert_allclose(fit.marginal_effects(kind="latent").conf_int(), [slope])
     np.testing.assert_allclose(fit.combination("2 * x + 1").conf_int(), [2 * slope + 1])
+    falling = fit.combination("exp(-x) - 1")
+    np.testing.assert_allclose(falling.conf_int(), [np.exp(-slope[::-1]) - 1])
+    assert falling.pvalues.item() == pytest.approx(fit.pvalues["x"])
 
     product = fit.combination("Intercept * x")
     assert product.conf_int().to_numpy().mean() == pytest.approx(product.params.item())

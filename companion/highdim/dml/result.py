@@ -28,9 +28,10 @@ from companion.inference.estimates import Estimates
 from companion.inference.hypotheses import Reference, Test, critical_value
 from companion.inference.projection import projected
 from companion.numerics.functions import Function
+from companion.results.combinations import OwnTest
 from companion.results.expressions import value_along
 from companion.results.labels import label
-from companion.results.result import OwnTest, Result
+from companion.results.result import Result
 from companion.results.tables import number
 
 
