@@ -159,10 +159,11 @@ def leave_one_out(
     Z: Array, V: Array, w: Array | None, h: Array, degree: int, kernel: Kernel
 ) -> Array:
     """Each row's error in Y - D'theta, if g is smoothed over Z without it. NaN if unsupported."""
-    tilde = np.empty_like(V)
+    residuals = []
     for columns in column_blocks(np.arange(V.shape[1]), len(V)):
         fitted, leverage = fitted_and_leverage(Z, V[:, columns], h, degree, kernel, w)
-        tilde[:, columns] = V[:, columns] - fitted
+        residuals.append(V[:, columns] - fitted)
+    tilde = np.hstack(residuals)
     theta, *_ = np.linalg.lstsq(tilde[:, 1:], tilde[:, 0])
     e = tilde[:, 0] - tilde[:, 1:] @ theta
     return e / np.where(leverage <= SUPPORTED, 1 - leverage, np.nan)

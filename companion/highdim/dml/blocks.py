@@ -194,23 +194,27 @@ def _slope_features(column: int, dummies: Codes) -> list[Features]:
 def _ridge(selection: Selection, features: Features) -> tuple[float, list[Term]]:
     """The cross-validated error of a ridge regression on the features, and each target's block."""
     Z = selection.training.Z
-    B = _partialled(selection, features)
-    R = selection.R @ selection.whitener
-    groups = selection.training.groups
-    fold = (np.arange(len(B)) if groups is None else groups) % FOLDS
-    own = [_cross_products(B, R, np.flatnonzero(fold == k)) for k in range(FOLDS)]
+    own = _cross_products_by_fold(selection, features)
     BB = np.sum([BB_k for BB_k, _ in own], axis=0)
     BR = np.sum([BR_k for _, BR_k in own], axis=0)
 
     errors = np.zeros(len(PENALTIES))
     for BB_k, BR_k in own:
         for at, penalty in enumerate(PENALTIES):
-            W = solve_ridge(BB - BB_k, BR - BR_k, penalty, len(B))
+            W = solve_ridge(BB - BB_k, BR - BR_k, penalty, len(Z))
             errors[at] += np.sum(W * (BB_k @ W - 2 * BR_k))  # |R - BW|^2, less |R|^2
 
-    W = solve_ridge(BB, BR, UNDERSMOOTHING * PENALTIES[errors.argmin()], len(B))
+    W = solve_ridge(BB, BR, UNDERSMOOTHING * PENALTIES[errors.argmin()], len(Z))
     spreads = np.maximum(Block(features, W)(Z).std(axis=0), SAME)  # terms are standardised
     return errors.min(), [(Block(features, w),) for w in (W / spreads).T]
+
+
+def _cross_products_by_fold(selection: Selection, features: Features) -> list[tuple[Array, Array]]:
+    B = _partialled(selection, features)
+    R = selection.R @ selection.whitener
+    groups = selection.training.groups
+    fold = (np.arange(len(B)) if groups is None else groups) % FOLDS
+    return [_cross_products(B, R, np.flatnonzero(fold == k)) for k in range(FOLDS)]
 
 
 def _partialled(selection: Selection, features: Features) -> Array:

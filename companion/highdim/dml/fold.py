@@ -42,7 +42,7 @@ def fit_fold(problem: Problem, task: Task, learner: Any, fold: Fold) -> dict[str
     net = _net_of_effects(problem, task, others, seed)[usable] if any(takes_net) else None
 
     # An arm that is too small to fit every control starts from a line that both arms inform.
-    shared: Array = np.zeros(task.T.shape)
+    shared: Array = np.broadcast_to(0.0, task.T.shape)
     is_small = len(train) < ROWS_PER_FORCED_CONTROL * problem.X.shape[1]
     if task.arm is not None and is_small and learner in FLEXIBLE:
         line = _line_in_both_arms(problem, task.T, task.arm, others)

@@ -19,7 +19,7 @@ from companion.smoothing.binned.windows import require_few_pairs, windows
 from companion.smoothing.kernels import GAUSSIAN, Kernel
 from companion.smoothing.polynomials import LocalFits, distances, polynomial, read_off
 
-BATCH = 10_000  # places whose local moments are held at a time
+BATCH = 5_000  # places whose local moments are held at a time
 ROUGH_BINS = 2  # to a bandwidth: enough for residuals, which are far larger than the curve's error
 ROUGH_EXACT = 150  # distinct rows on a line, past which such rough bins save time
 
