@@ -78,6 +78,18 @@ def run_starts(columns: Iterable[Array]) -> Codes:
     return np.concatenate([[True], changes]).nonzero()[0]
 
 
+def run_labels(columns: Array) -> Codes:
+    """A number for each row, which rises by one wherever any of the columns changes."""
+    starts = run_starts(columns)
+    return np.arange(len(starts)).repeat(np.diff(starts, append=columns.shape[1]))
+
+
+def renumbered(codes: Codes) -> Codes:
+    """The codes as 0, 1, 2, ... in the same order, without the numbers that no row has."""
+    is_present = np.bincount(codes) > 0
+    return (is_present.cumsum() - 1)[codes]
+
+
 def take_rows(X: Array, rows: Codes) -> Array:
     """``X[rows]`` with each column kept contiguous, which later sums over rows depend on."""
     return X.T.take(rows, axis=1).T

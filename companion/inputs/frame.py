@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from companion.arrays import Array, Codes, Mask
+from companion.arrays import Array, Codes, Mask, renumbered
 from companion.errors import InputError, listing
 
 LARGEST_EXACT_INTEGER = 2**53  # past this, neighbouring integers are the same float
@@ -45,8 +45,7 @@ class Labels:
         used = np.bincount(self.codes, minlength=len(self.levels)) > 0
         if used.all():
             return self
-        new_code = used.cumsum() - 1
-        return Labels(new_code[self.codes], tuple(compress(self.levels, used)), self.declared)
+        return Labels(renumbered(self.codes), tuple(compress(self.levels, used)), self.declared)
 
     def recoded(self, fitted: "Labels", name: str) -> "Labels":
         """The same rows of the column ``name``, as positions among the ``fitted`` levels."""

@@ -5,8 +5,7 @@ A row's twin gives its error away, so cross-validation must leave them out toget
 
 import numpy as np
 
-from companion.arrays import Array, Codes
-from companion.smoothing.binned.binning import run_labels
+from companion.arrays import Array, Codes, run_labels
 from companion.smoothing.binned.rows import BinnedRows, typical_bandwidth
 from companion.smoothing.ties import are_evenly_spaced
 

@@ -130,12 +130,6 @@ def _join(pieces: Sequence[Points]) -> Points:
     return Points._make(None if f[0] is None else np.concatenate(f, axis=-1) for f in fields)
 
 
-def run_labels(columns: Array) -> Codes:
-    """A number for each point, which rises by one wherever any of its ``columns`` changes."""
-    starts = run_starts(columns)
-    return np.arange(len(starts)).repeat(np.diff(starts, append=columns.shape[1]))
-
-
 def nearest_points(points: Points, x: Array) -> Codes:
     """For each x, the position of the nearest of some rising points on a line."""
     places = points.X[0]

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from companion.arrays import Array, Codes, Mask, pick, run_starts
+from companion.arrays import Array, Codes, Mask, pick, run_labels, run_starts
 from companion.smoothing.binned.binning import (
     EDGE_SHIFT,
     EXACT,
@@ -14,7 +14,6 @@ from companion.smoothing.binned.binning import (
     Points,
     merge,
     middle_range,
-    run_labels,
 )
 
 FOLDS = 10  # bins cannot mix clusters, so many rows are left out a tenth of the clusters at a time

@@ -167,6 +167,12 @@ def sandwich(omega: Array, rows: Rows, h: float, degree: int) -> Estimates:
     return Estimates(theta, V, np.inf if rows.cluster is None else int(rows.cluster.max()))
 
 
+def zero_if_exact(E: Array, Y: Array) -> Array:
+    """The residuals E of each column of Y, or zeros if they are only rounding error."""
+    is_exact = abs(E).max(axis=0) <= NO_JUMP * abs(Y).max(axis=0)
+    return np.where(is_exact, 0, E)
+
+
 def margins(fit: Estimates, alpha: float = 0.05) -> Array:
     """Each estimate's margin of error, which is half the width of its interval."""
     return critical_value(alpha, fit.df) * np.sqrt(fit.V.diagonal())

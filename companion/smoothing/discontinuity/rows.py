@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from companion.arrays import Array, Codes, pick
+from companion.arrays import Array, Codes, pick, renumbered, run_labels
 from companion.errors import IdentificationError, InputError, Notes, listing
 from companion.inputs.formula import Side, parse_side
 from companion.inputs.precision import with_ties_restored
@@ -40,7 +40,7 @@ class Rows:
     @property
     def values(self) -> Codes:
         """Each row's place among the distinct values of x."""
-        return np.append(0, np.cumsum(np.diff(self.x) > 0))
+        return run_labels(self.x[None])
 
     def within(self, h: float) -> "Rows":
         """The rows that a window gives any weight, with their clusters numbered afresh."""
@@ -50,8 +50,8 @@ class Rows:
             x=self.x[kept],
             Y=self.Y[kept],
             w=self.w[kept],
-            cluster=_renumbered(pick(self.cluster, kept)),
-            crossed=_renumbered(pick(self.crossed, kept)),
+            cluster=None if self.cluster is None else renumbered(self.cluster[kept]),
+            crossed=None if self.crossed is None else renumbered(self.crossed[kept]),
         )
 
     def require_values(self, option: str, h: float, degree: int) -> None:
@@ -151,13 +151,6 @@ def _centred(X: Array, cutoff: float, name: str, notes: Notes) -> Array:
     below = with_ties_restored(X[:first])
     above = with_ties_restored(np.maximum(X[first:], cutoff))
     return np.concatenate([below, above]) - cutoff
-
-
-def _renumbered(cluster: Codes | None) -> Codes | None:
-    if cluster is None:
-        return None
-    is_present = np.bincount(cluster) > 0
-    return (is_present.cumsum() - 1)[cluster]
 
 
 def _is_number(value: Any) -> bool:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from companion.arrays import Array, run_starts
-from companion.smoothing.discontinuity.intervals import NO_JUMP
+from companion.smoothing.discontinuity.intervals import zero_if_exact
 from companion.smoothing.discontinuity.local_fits import distances, holding, local_polynomial, sides
 from companion.smoothing.discontinuity.quartics import QUARTIC_WIDTH
 from companion.smoothing.discontinuity.rows import Rows
@@ -103,8 +103,7 @@ def _by_value(near: Rows, side: slice) -> Array:
     Y = near.Y[side, 0]
     w = near.w[side]
     e = local_polynomial(x, w, np.inf, QUARTIC).residuals(Y)
-    is_exact = abs(e).max() <= NO_JUMP * abs(Y).max()
-    return np.add.reduceat(w * (0 if is_exact else e), run_starts([x]))
+    return np.add.reduceat(w * zero_if_exact(e, Y), run_starts([x]))
 
 
 def _values_within(values: list[Array], h: float) -> int:

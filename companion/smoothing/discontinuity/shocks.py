@@ -10,7 +10,7 @@ import numpy as np
 from scipy import special
 
 from companion.arrays import Array, Codes, cluster_sums
-from companion.smoothing.discontinuity.intervals import NO_JUMP
+from companion.smoothing.discontinuity.intervals import zero_if_exact
 from companion.smoothing.discontinuity.local_fits import distances, holding, local_polynomial, sides
 from companion.smoothing.discontinuity.quartics import QUARTIC_WIDTH
 from companion.smoothing.discontinuity.rows import Rows, Shocks
@@ -62,8 +62,7 @@ def _residuals(near: Rows) -> tuple[Array, Array]:
         fit = local_polynomial(near.x[side], near.w[side], np.inf, degree)
         E[side] = fit.residuals(near.Y[side].T).T
         leverage[side] = fit.leverage
-    is_exact = abs(E).max(axis=0) <= NO_JUMP * abs(near.Y).max(axis=0)
-    return np.where(is_exact, 0, E), leverage
+    return zero_if_exact(E, near.Y), leverage
 
 
 def _independent_terms(
