@@ -87,6 +87,16 @@ def state_slopes(rng: np.random.Generator, n: int, spread: float) -> Outcomes:
     return {"effect": covers(fit, "d", 1)}
 
 
+def many_sites(rng: np.random.Generator, n: int) -> Outcomes:
+    site = np.arange(n) * 40 // n
+    z = np.arange(n) % 2
+    v, e = rng.normal(size=(2, n))
+    d = 0.4 * z + v
+    y = np.linspace(0, 2, 40)[site] * d + 0.8 * v + 0.6 * e
+    data = pd.DataFrame({"site": site, "z": z, "d": d, "y": y})
+    return {"effect": covers(cp.iv("y ~ d", data, instruments="z:C(site)", absorb="site"), "d", 1)}
+
+
 def unequal_sites(rng: np.random.Generator, n: int) -> Outcomes:
     """Take-up is alike in four sites, so two stages estimate the mean of their effects."""
     site, z = rng.integers([4, 2], size=(n, 2)).T
@@ -176,6 +186,14 @@ STUDIES = [
         "IV, sites with unequal effects",
         "An instrument for each of four sites, whose effects are 0, 1, 2 and 3",
         unequal_sites,
+        None,
+        4000,
+        500,
+    ),
+    Study(
+        "IV, many weak sites with unequal effects",
+        "An instrument for each of 40 sites, with F near 5, and effects from 0 to 2",
+        many_sites,
         None,
         4000,
         500,

@@ -70,6 +70,18 @@ def two_way(rng: np.random.Generator, n: int) -> Outcomes:
     return {"effect": covers(fit(), "d", 0.5), "weighted": covers(fit(weights="w"), "d", 0.5)}
 
 
+def rare_events(rng: np.random.Generator, n: int) -> Outcomes:
+    row = np.arange(n)
+    data = pd.DataFrame({"t": row < n / 20, "level": row % 12, "x": rng.normal(size=n)})
+    data["y"] = 1.0 * (rng.random(n) < 0.015)
+    data["gift"] = data["y"] * rng.lognormal(size=n)
+    return {
+        "yes or no": covers(cp.ols("y ~ t + x", data), "t", 0),
+        "amount": covers(cp.ols("gift ~ t + x", data), "t", 0),
+        "test": cp.ols("y ~ C(level) + x", data).wald_test("level").pvalue < 0.05,
+    }
+
+
 def real_covariates(rng: np.random.Generator, n: int) -> Outcomes:
     data = households(rng, n)
     noise = np.sqrt(data["inc"]) * rng.standard_t(5, n)
@@ -114,6 +126,14 @@ STUDIES = [
         two_way,
         120,
         600,
+        1000,
+    ),
+    Study(
+        "OLS, rare events",
+        "The outcome is zero in 98.5% of rows. A placebo marks one in 20, or has 12 levels",
+        rare_events,
+        None,
+        2000,
         1000,
     ),
     Study(

@@ -9,6 +9,7 @@ from scipy.linalg import block_diag
 
 from companion.arrays import Array, Mask, Matrix, pick
 from companion.inference.leverage import MOST_MADE_UP, NEGLIGIBLE, Leverage
+from companion.inference.rare_events import RareEvents
 from companion.numerics.basis import Basis, exact_product
 from companion.numerics.linear import quadratic_forms, unit_rows
 
@@ -33,6 +34,7 @@ class Estimates:
     satterthwaite: bool = False
     null: Array | None = None
     jacobian: Array | None = None
+    events: RareEvents | None = None
 
     @cached_property
     def V(self) -> Array:
@@ -43,6 +45,11 @@ class Estimates:
     def variances(self, C: Matrix) -> Array:
         """The variance of each c'theta."""
         return quadratic_forms(C, self.covariance, through=self.jacobian)
+
+    @cached_property
+    def variance_slopes(self) -> Array:
+        """How fast each estimate's variance rises with its true value, if ``events`` are rare."""
+        return np.zeros(len(self.theta)) if self.events is None else self.events.slopes()
 
     def with_covariance(self, V: Array) -> "Estimates":
         """The same estimates with another covariance."""
@@ -56,6 +63,7 @@ class Estimates:
             jacobian=J if self.jacobian is None else J @ self.jacobian,
             leverage=None if self.leverage is None else self.leverage.transformed(J),
             null=None if self.null is None else exact_product(J, self.null),
+            events=None if self.events is None else self.events.transformed(J),
         )
 
     def select(self, at: Any) -> "Estimates":
@@ -63,7 +71,11 @@ class Estimates:
         leverage = self.leverage
         if leverage is not None:
             leverage = replace(leverage, loadings=leverage.loadings[:, at])
-        chosen = replace(self, theta=self.theta[at], leverage=leverage, null=pick(self.null, at))
+        events = self.events
+        if events is not None:
+            events = replace(events, loadings=events.loadings[:, at])
+        null = pick(self.null, at)
+        chosen = replace(self, theta=self.theta[at], leverage=leverage, null=null, events=events)
         if self.jacobian is None:
             return chosen.with_covariance(self.covariance[at][:, at])
         return replace(chosen, jacobian=self.jacobian[at])

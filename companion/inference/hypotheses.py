@@ -9,6 +9,7 @@ from scipy import special
 from companion.arrays import Array
 from companion.errors import require_fraction
 from companion.inference.estimates import Estimates
+from companion.inference.rare_events import raised_variance
 
 RANK_TOLERANCE = 1e-12  # of a correlation matrix's largest eigenvalue
 REPEAT = 1e-8  # a restriction this close to the others differs only by rounding
@@ -99,6 +100,8 @@ def joint_test(gaps: Estimates, *, or_largest_t: bool = False) -> Test:
     test = wald(distinct.theta, distinct.V)
     if len(distinct.theta) < len(gaps.theta):
         return test
+    if distinct.events is not None and np.isfinite(distinct.V).all():
+        test = wald(distinct.theta, distinct.events.covariance_if_zero(distinct.theta, distinct.V))
     reference = reference_for(distinct)
     if or_largest_t and _lacks_power(reference, gaps):
         return largest_t_test(gaps)
@@ -108,9 +111,26 @@ def joint_test(gaps: Estimates, *, or_largest_t: bool = False) -> Test:
 def largest_t_test(gaps: Estimates) -> Test:
     """Bonferroni's test that all q estimates are zero: q times the smallest p-value."""
     q = len(gaps.theta)
-    t = abs(gaps.theta) / np.sqrt(gaps.V.diagonal())
+    variances = raised_variance(gaps.V.diagonal(), -gaps.theta * gaps.variance_slopes)
+    t = abs(gaps.theta) / np.sqrt(variances)
     pvalues = 2 * special.stdtr(gaps.degrees_of_freedom(np.eye(q)), -t)
     return Test(float(t.max()), q, min(q * float(pvalues.min()), 1.0), "max t")
+
+
+def least_significant(gaps: list[Estimates]) -> Test:
+    """The test with the largest p-value, among estimates of something that should be zero."""
+    if np.ptp([np.sign(gap.theta[0]) for gap in gaps]) > 0:
+        return Reference(1, gaps[0].df).test(0.0)
+    with np.errstate(divide="ignore", invalid="ignore"):  # an outcome may have no noise at all
+        tests = [Reference(1, gap.df).test(gap.theta[0] ** 2 / gap.V[0, 0]) for gap in gaps]
+    return max(tests, key=lambda test: test.pvalue)
+
+
+def outer_limits(fits: list[Estimates], alpha: float) -> tuple[float, float]:
+    """The interval that goes with that test: the shortest that holds each estimate's own."""
+    centres = np.array([fit.theta[0] for fit in fits])
+    margins = np.array([critical_value(alpha, fit.df) * np.sqrt(fit.V[0, 0]) for fit in fits])
+    return np.min(centres - margins), np.max(centres + margins)
 
 
 def _lacks_power(reference: Reference, gaps: Estimates) -> bool:

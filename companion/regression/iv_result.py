@@ -40,7 +40,7 @@ class IVResult(OLSResult):
     Unless the instruments are very strong, an endogenous regressor's ``conf_int`` spans its
     Anderson-Rubin set, and its p-value and ``wald_test`` use that test. ``bse`` is then a
     description, not a guide. With more instruments than endogenous regressors, a value is
-    rejected only if the t test rejects it too.
+    rejected only if the t test rejects it too, with and without a correction for their bias.
 
     Attributes
     ----------

@@ -67,10 +67,9 @@ def _pooled(form: ReducedForm, seen: float, df: float) -> ReducedForm:
     The statistic is then a weighted sum of squares, which Satterthwaite's rule likens to a
     chi-square with fewer degrees of freedom.
     """
-    L, m = form.Pi.shape
-    A = form.V.reshape(m, L, m, L).transpose(0, 2, 1, 3) @ form.ZZ  # each block of V, times Z'Z
+    A = form.noise
     Omega = np.trace(A, axis1=2, axis2=3) / seen
-    noisy = [A[j, j] for j in range(m) if Omega[j, j] > 0]
+    noisy = [A[j, j] for j in range(len(A)) if Omega[j, j] > 0]
     effective = [round(np.trace(block) ** 2 / np.trace(block @ block)) for block in noisy]
     q = min([form.restrictions, *effective])
     reference = Reference(q, df, factor=q / form.restrictions)

@@ -13,6 +13,7 @@ from companion.inference.absorbed import absorbed_equation, is_nested
 from companion.inference.covariance import sandwich
 from companion.inference.estimates import Estimates
 from companion.inference.jackknife import Equation, jackknife
+from companion.inference.rare_events import rare_events
 from companion.inputs.design import Design
 from companion.inputs.formula import parse
 from companion.inputs.sample import Sample, column_names, prepare
@@ -57,6 +58,7 @@ def regress(
     that units and collinearity cost no digits. ``unscaled`` returns to X's own coefficients.
     ``partialled`` counts coefficients that were taken out of Y and X beforehand.
     """
+    given = Y
     if effects is None:
         basis = orthogonalise(X)
     else:  # Frisch-Waugh
@@ -72,6 +74,8 @@ def regress(
     if np.linalg.norm(e) <= EXACT * np.linalg.norm(Y):
         sample.notes.append("The fit is exact, so there are no standard errors.")
         fit = fit.with_covariance(np.full_like(fit.V, np.nan))
+    elif sample.cov == "jackknife":
+        fit = replace(fit, events=rare_events(given, basis.Q, sample.unit_weights, bread))
     return Regression(fit.unscaled(basis), e, Y)
 
 
@@ -134,7 +138,8 @@ def ols(
     cov
         ``"jackknife"`` is :math:`\sum_g (\hat\beta_{-g} - \hat\beta)(\hat\beta_{-g} -
         \hat\beta)'`, leaving out each row or cluster :math:`g` in turn (HC3 or CR3). Each
-        interval then has its own degrees of freedom, Satterthwaite's, given in ``df``.
+        interval then has its own degrees of freedom, Satterthwaite's, given in ``df``. If the
+        outcome is usually zero, an interval that rests on few events is lengthened on one side.
         ``"robust"`` is Stata's sandwich (HC1 or CR1), and ``"classical"`` assumes one variance.
     cluster
         A column of labels. Errors may be correlated among rows that share one.

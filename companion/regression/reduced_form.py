@@ -98,6 +98,33 @@ class ReducedForm:
             edges = boundaries(self.Pi[:, 1], self.Pi[:, 0], self.V[np.ix_(swap, swap)], critical)
         return invert(lambda theta: self._statistic(j, theta) <= critical, edges, estimate)
 
+    def unbiased(self) -> Estimates | None:
+        """Two-stage least squares without the bias that spare instruments give it.
+
+        The estimate solves S_DD theta = S_DY, where S = Pi' Z'Z Pi. The noise in Pi adds to S on
+        average, and the spare instruments' share of that is taken out. None if the first stage is
+        no stronger than this noise.
+        """
+        L, m = self.Pi.shape
+        spare = (self.restrictions - 1) / L
+        S = self.Pi.T @ self.ZZ @ self.Pi - spare * np.trace(self.noise, axis1=2, axis2=3)
+        if not np.isfinite(S).all() or np.linalg.eigvalsh(S[1:, 1:])[0] <= 0:
+            return None
+        theta = np.linalg.solve(S[1:, 1:], S[1:, 0])
+
+        # The delta method, from the derivative of Pi_D' Z'Z Pi a by the stacked columns of Pi.
+        a = np.append(1, -theta)
+        by_slopes = np.kron(a, self.Pi[:, 1:].T @ self.ZZ)
+        by_weights = np.kron(np.eye(m)[1:], self.ZZ @ self.Pi @ a)
+        J = np.linalg.solve(S[1:, 1:], by_slopes + by_weights)
+        return Estimates(theta, J @ self.V @ J.T)
+
+    @property
+    def noise(self) -> Array:
+        """At [i, j], the covariance of columns i and j of Pi, times Z'Z."""
+        L, m = self.Pi.shape
+        return self.V.reshape(m, L, m, L).transpose(0, 2, 1, 3) @ self.ZZ
+
     def _others(self, j: int) -> list[int]:
         return [column for column in range(1, self.Pi.shape[1]) if column != 1 + j]
 

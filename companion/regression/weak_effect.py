@@ -1,11 +1,13 @@
 """Tests and intervals for an endogenous regressor whose instruments may be weak (Chapter 13)."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from companion.inference.anderson_rubin import ConfidenceSet
-from companion.inference.hypotheses import Reference, Test, critical_value
+from companion.inference.estimates import Estimates
+from companion.inference.hypotheses import Test, least_significant, outer_limits
 from companion.inference.projection import projected
 from companion.numerics.functions import Function
 from companion.regression.reduced_form import ReducedForm
@@ -17,7 +19,8 @@ class WeakEffect:
 
     With spare instruments, Anderson and Rubin's test also rejects when the instruments disagree,
     as valid ones do if effects differ between people. It then rejects every theta, which is no
-    evidence against any one. So a value is rejected only if the t test rejects it too.
+    evidence against any one. So a value is rejected only if the t test rejects it too, both with
+    and without a correction for the bias of many instruments.
     """
 
     form: ReducedForm
@@ -33,16 +36,15 @@ class WeakEffect:
         """The test that the effect is ``theta``."""
         tests = [self.form.test(self.j, theta)]
         if self.form.is_overidentified:
-            t = (self.estimate - theta) / self.se
-            tests.append(Reference(1, self.df).test(t**2))
+            gaps = [replace(fit, theta=fit.theta - theta) for fit in self._with_and_without_bias]
+            tests.append(least_significant(gaps))
         return max(tests, key=lambda test: test.pvalue)
 
     def accepted(self, alpha: float) -> list[tuple[float, float]]:
         """Intervals, which may overlap, of the values that the test accepts."""
         intervals = list(self.anderson_rubin(alpha).intervals)
         if self.form.is_overidentified:
-            margin = critical_value(alpha, self.df) * self.se
-            intervals.append((self.estimate - margin, self.estimate + margin))
+            intervals.append(outer_limits(self._with_and_without_bias, alpha))
         return intervals
 
     def span(self, alpha: float) -> tuple[float, float]:
@@ -61,6 +63,14 @@ class WeakEffect:
     def row_of_function(self, g: Function, alpha: float) -> dict[str, float]:
         """The same for any g(theta)."""
         return self._shown(projected(g, self.test, self.accepted(alpha), self.estimate, self.se))
+
+    @cached_property
+    def _with_and_without_bias(self) -> list[Estimates]:
+        biased = Estimates(np.array([self.estimate]), np.array([[self.se**2]]), self.df)
+        unbiased = self.form.unbiased()
+        if unbiased is None:  # Anderson and Rubin's set is then unbounded
+            return [biased]
+        return [biased, replace(unbiased.select([self.j]), df=self.df)]
 
     def _shown(self, row: dict[str, float]) -> dict[str, float]:
         """Only without spare instruments is the test's statistic the square of a t ratio."""

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from companion.arrays import Array
 from companion.errors import IdentificationError, InputError, listing
 from companion.inference.estimates import Estimates
 from companion.inference.hypotheses import Test, critical_value, joint_test
+from companion.inference.rare_events import margin_of_error, raised_variance
 from companion.numerics.linear import unit_rows
 from companion.results.combinations import OwnTest, carried_over, delta_method, own_df, skewed_ratio
 from companion.results.expressions import value_and_gradient
@@ -180,7 +182,8 @@ class Result(Displayed):
         level = f"{100 * (1 - alpha):g}%"
         columns = ("estimate", "std. error", "p-value", f"{level} lower", f"{level} upper")
         foot = footer({**self.facts, "Standard errors": self.cov_type}, digits)
-        return Table(self.title, columns, tuple(rows), (foot, *self.notes, *self._why_wide()))
+        reasons = [*self._why_wide(), *self._why_lopsided(alpha)]
+        return Table(self.title, columns, tuple(rows), (foot, *self.notes, *reasons))
 
     def _why_wide(self) -> list[str]:
         """A note on any interval that its standard error does not explain."""
@@ -193,6 +196,18 @@ class Result(Displayed):
             f"The interval for {listing(self.names[at] for at in few)} is wide because a very few "
             f"rows or clusters dominate its estimate. It has under {FEW_DEGREES} degrees of "
             "freedom."
+        ]
+
+    def _why_lopsided(self, alpha: float) -> list[str]:
+        c = critical_value(alpha, self._df)
+        V = self._se() ** 2
+        slope = abs(self._inputs.variance_slopes)
+        widened = margin_of_error(V, slope, c) > c * np.sqrt(V)
+        if not widened.any():
+            return []
+        return [
+            f"The interval for {listing(compress(self.names, widened))} rests on few events, so "
+            "it is longer on the side where there would be more. The p-value agrees with it."
         ]
 
     @property
@@ -222,16 +237,18 @@ class Result(Displayed):
     def _inference(self, alpha: float = 0.05) -> dict[str, Array]:
         b = self.estimates
         se = self._se()
+        c = critical_value(alpha, self._df)
+        slope = self._inputs.variance_slopes  # zero but for rare events
         with np.errstate(divide="ignore", invalid="ignore"):
             t = b / se
-        margin = critical_value(alpha, self._df) * se
+            t_if_zero = b / np.sqrt(raised_variance(se**2, -b * slope))
         table = {
             "estimate": b,
             "se": se,
             "statistic": t,
-            "pvalue": 2 * special.stdtr(self._df, -abs(t)),
-            "lower": b - margin,
-            "upper": b + margin,
+            "pvalue": 2 * special.stdtr(self._df, -abs(t_if_zero)),
+            "lower": b - margin_of_error(se**2, -slope, c),
+            "upper": b + margin_of_error(se**2, slope, c),
         }
         for at, own_test in self._own_tests.items():
             if np.isfinite(se[at]):

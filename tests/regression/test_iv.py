@@ -173,8 +173,42 @@ def test_instruments_that_disagree_are_no_evidence_of_an_effect(cluster):
     fit = cp.iv("y ~ d", judges(0), instruments="C(judge)", cluster=cluster)
     t_test = 2 * stats.t.sf(abs(fit.params["d"] / fit.bse["d"]), fit.df["d"])
     assert not fit.anderson_rubin().intervals
-    assert fit.pvalues["d"] == pytest.approx(t_test)
-    assert fit.conf_int().loc["d"].mean() == pytest.approx(fit.params["d"])
+    assert fit.pvalues["d"] >= t_test > 0.05
+    lower, upper = fit.conf_int().loc["d"]
+    assert lower < fit.params["d"] < upper < lower + 5 * fit.bse["d"]
+
+
+def sites(seed, K=40, m=100):
+    """A lottery in each site, with one first stage and effects whose mean is 1."""
+    rng = np.random.default_rng(seed)
+    site = np.repeat(np.arange(K), m)
+    z = np.tile([0, 1], K * m // 2)
+    v, e = rng.normal(size=(2, K * m))
+    d = 0.4 * z + v
+    y = np.linspace(0, 2, K)[site] * d + 0.8 * v + 0.6 * e
+    return pd.DataFrame({"site": site, "z": z, "d": d, "y": y})
+
+
+@weak
+def test_many_weak_instruments_with_different_effects_cover():
+    """Anderson and Rubin's set is then empty, and the t interval covers about 70% of the time."""
+    fits = [cp.iv("y ~ d", sites(s), instruments="z:C(site)", absorb="site") for s in range(40)]
+    assert sum(fit.wald_test("d = 1").pvalue < 0.05 for fit in fits) <= 4
+    for fit in fits[:5]:
+        for end in fit.conf_int().loc["d"]:
+            assert fit.wald_test(f"d = {end}").pvalue == pytest.approx(0.05)
+
+
+@weak
+def test_the_correction_for_many_instruments_is_a_k_class_estimate():
+    data = sites(0, K=10)
+    fit = cp.iv("y ~ d", data, instruments="z:C(site)", absorb="site", cov="classical")
+    columns = data[["y", "d"]]
+    cell_means = columns.groupby([data["site"], data["z"]]).transform("mean")
+    explained = (cell_means - columns.groupby(data["site"]).transform("mean")).to_numpy()
+    left = (columns - cell_means).to_numpy()
+    S = explained.T @ explained - 9 * left.T @ left / (1000 - 20)
+    assert fit._reduced_form.unbiased().theta == pytest.approx(S[1, 0] / S[1, 1])
 
 
 @weak

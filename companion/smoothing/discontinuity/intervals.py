@@ -14,7 +14,13 @@ from scipy.linalg import block_diag
 from companion.arrays import Array, Codes, cluster_sums
 from companion.inference.anderson_rubin import STRONG, ConfidenceSet, boundaries, invert
 from companion.inference.estimates import Estimates
-from companion.inference.hypotheses import Reference, Test, critical_value
+from companion.inference.hypotheses import (
+    Reference,
+    Test,
+    critical_value,
+    least_significant,
+    outer_limits,
+)
 from companion.inference.jackknife import WHOLE
 from companion.smoothing.bands import traces
 from companion.smoothing.discontinuity.local_fits import (
@@ -59,9 +65,8 @@ def _added(fit: Estimates, V: Array, df: float) -> Estimates:
     parts = np.array([fit.V[0, 0], V[0, 0]])
     if not parts.sum() > 0:
         return Estimates(fit.theta, fit.V + V, fit.df)
-    return Estimates(
-        fit.theta, fit.V + V, float(parts.sum() ** 2 / np.sum(parts**2 / [fit.df, df]))
-    )
+    df = parts.sum() ** 2 / np.sum(parts**2 / [fit.df, df])
+    return Estimates(fit.theta, fit.V + V, max(float(df), 1))
 
 
 def _row_jackknife(omega: Array, rows: Rows, h: float, degree: int) -> Estimates:
@@ -195,7 +200,7 @@ class EffectTests:
         corrected = self.jumps[0]
         if len(corrected.theta) == 1 or corrected.V[1, 1] < (NO_JUMP * corrected.theta[1]) ** 2:
             return np.inf
-        return _least_significant([fit.select([1]) for fit in self.jumps]).statistic
+        return least_significant([fit.select([1]) for fit in self.jumps]).statistic
 
     @property
     def by_anderson_rubin(self) -> bool:
@@ -204,15 +209,13 @@ class EffectTests:
     def test(self, theta: float) -> Test:
         if self.by_anderson_rubin:
             return self._anderson_rubin_test(theta)
-        return _least_significant([replace(fit, theta=fit.theta - theta) for fit in self.effects])
+        return least_significant([replace(fit, theta=fit.theta - theta) for fit in self.effects])
 
     def limits(self, alpha: float) -> tuple[float, float]:
         """The lowest and highest values that ``test`` accepts."""
         if self.by_anderson_rubin:
             return self.anderson_rubin(alpha).span
-        centres = np.array([fit.theta[0] for fit in self.effects])
-        reach = np.array([margins(fit, alpha)[0] for fit in self.effects])
-        return np.min(centres - reach), np.max(centres + reach)
+        return outer_limits(self.effects, alpha)
 
     def accepted(self, alpha: float) -> tuple[tuple[float, float], ...]:
         """The intervals of values that ``test`` accepts."""
@@ -233,13 +236,4 @@ class EffectTests:
 
     def _anderson_rubin_test(self, theta: float) -> Test:
         """That Y - theta D does not jump."""
-        return _least_significant([fit.transformed(np.array([[1, -theta]])) for fit in self.jumps])
-
-
-def _least_significant(gaps: list[Estimates]) -> Test:
-    """The test with the largest p-value, among estimates of something that should be zero."""
-    if np.ptp([np.sign(gap.theta[0]) for gap in gaps]) > 0:
-        return Reference(1, gaps[0].df).test(0.0)
-    with np.errstate(divide="ignore", invalid="ignore"):  # an outcome may have no noise at all
-        tests = [Reference(1, gap.df).test(gap.theta[0] ** 2 / gap.V[0, 0]) for gap in gaps]
-    return max(tests, key=lambda test: test.pvalue)
+        return least_significant([fit.transformed(np.array([[1, -theta]])) for fit in self.jumps])
