@@ -88,6 +88,15 @@ def stratified(rng: np.random.Generator, n: int) -> Outcomes:
     return _checks(data, true_bounds("normal", APART), by="stratum", cluster="village")
 
 
+def pass_or_fail(rng: np.random.Generator, n: int) -> Outcomes:
+    """Those whom the treatment draws in all fail, so the upper bound's cut falls at the gap."""
+    u, e = rng.random((2, n))
+    row = np.arange(n)
+    d = row % 2
+    data = pd.DataFrame({"y": 1.0 * (u < 0.6) * (e < 0.95), "d": d, "s": u < 0.6 + 0.2 * d})
+    return _checks(data.assign(cell=row // 60), (0.37 / 0.6 - 0.95, 0), by="cell")
+
+
 def real_covariates(rng: np.random.Generator, n: int) -> Outcomes:
     data = households(rng, n).assign(w=rng.choice([1, 10], n))
     e, u = rng.normal(size=(2, n))
@@ -150,6 +159,14 @@ STUDIES = [
         stratified,
         None,
         8000,
+        REPLICATIONS,
+    ),
+    Study(
+        "Lee bounds, pass or fail in 100 cells",
+        "Of the always selected 95% pass, and of the others none",
+        pass_or_fail,
+        None,
+        6000,
         REPLICATIONS,
     ),
     Study(

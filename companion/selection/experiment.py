@@ -125,8 +125,7 @@ def read_experiment(
                 f"None of the {rows.sum():,} {arm} rows of {treatment!r} is selected, so nobody "
                 "is known to be selected in both arms."
             )
-    if S.all():
-        _check_none_lost(data, outcome_side, sample)
+    _check_none_lost(data, outcome_side, sample, S)
     outcome, Y = _outcome(data, outcome_side, sample, S)
 
     w = balanced_weights(cell, D, sample.unit_weights)
@@ -207,19 +206,29 @@ def _selection(data: pd.DataFrame, side: Side, outcome: Side, sample: Sample) ->
     return S
 
 
-def _check_none_lost(data: pd.DataFrame, outcome: Side, sample: Sample) -> None:
-    """With every usable row selected, the bounds are a plain difference of means."""
-    _, recorded, _ = read(data, outcome.variables, outcome.variables)
-    if lost := np.sum(~recorded & ~sample.used):
+def _check_none_lost(data: pd.DataFrame, outcome: Side, sample: Sample, S: Mask) -> None:
+    """A cluster or cell that was recorded at the follow-up is missing for those who left."""
+    _, recorded, _ = read(data, outcome.variables, outcome.variables, np.flatnonzero(~sample.used))
+    lost = np.sum(~recorded)
+    kept = np.sum(~S)
+    advice = (
+        "Give them a treatment, and any weight, cluster or cell, as at the start of the experiment."
+    )
+    if lost and not kept:
         raise IdentificationError(
             f"All {lost:,} rows without an outcome were dropped, and the bounds need them. "
-            f"{' '.join(sample.notes)} Give them a treatment, and any weight, cluster or cell, "
-            "as at the start of the experiment."
+            f"{' '.join(sample.notes)} {advice}"
         )
-    sample.notes.append(
-        "Every row is selected, so nothing is trimmed. The bounds need any rows without an outcome "
-        "to be in the data too."
-    )
+    if lost > kept:
+        sample.notes.warn(
+            f"{lost:,} rows without an outcome were dropped, and only {kept:,} unselected rows "
+            f"remain. If they were in the experiment, the bounds need them. {advice}"
+        )
+    elif not kept:
+        sample.notes.append(
+            "Every row is selected, so nothing is trimmed. The bounds need any rows without an "
+            "outcome to be in the data too."
+        )
 
 
 def _outcome(data: pd.DataFrame, side: Side, sample: Sample, S: Mask) -> tuple[str, Array]:

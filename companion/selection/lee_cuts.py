@@ -16,6 +16,10 @@ from companion.inputs.sample import codes_of
 from companion.selection.cells import effective_sizes, share_of_own_unit
 from companion.selection.experiment import ROUNDING, Experiment, Ranked
 
+# Standard errors. One would do if the outcome were smooth at the cut. But at a gap, as between no
+# and yes, it finds under half of the bias.
+REACH = 2
+
 
 class Cuts(NamedTuple):
     """An entry for each cell."""
@@ -43,7 +47,7 @@ def find_cuts(trial: Experiment, raises: Mask, side: int) -> Cuts:
 
 
 def bias_of_sums(trial: Experiment, cuts: Cuts) -> Array:
-    """For each cell, the kept sum's average at a standard error to either side, less its value."""
+    """For each cell, the kept sum's average at ``REACH`` to either side, less its value."""
     sizes = effective_sizes(trial.cell, trial.D, trial.w)
     binomial = cuts.always * abs(1 - cuts.always)  # rounding can put a rate past one
     se = np.sqrt(_design_effect(trial, cuts) * binomial * np.sum(1 / sizes, axis=1))
@@ -53,7 +57,7 @@ def bias_of_sums(trial: Experiment, cuts: Cuts) -> Array:
         masses = np.append(0, mass.cumsum())
         sums = np.append(0, np.cumsum(mass * abs(y - y[0])))
         kept = cuts.always[x]
-        step = max(min(se[x], kept, masses[-1] - kept), 0)
+        step = max(min(REACH * se[x], kept, masses[-1] - kept), 0)
         below, at, above = np.interp([kept - step, kept, kept + step], masses, sums)
         bias[x] = (below + above) / 2 - at
     return bias

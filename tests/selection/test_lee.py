@@ -294,6 +294,24 @@ def test_an_outcome_whose_selection_is_blank_is_refused(trial):
         cp.lee_bounds("y ~ d", data, selected="s")
 
 
+def test_small_cells_with_a_gap_at_the_cut_cover():
+    """Everyone who is drawn in fails, so the effect of zero is at the upper bound."""
+    row = np.arange(6000)
+    covered = 0
+    for seed in range(20):
+        u, e = np.random.default_rng(seed).random((2, 6000))
+        data = pd.DataFrame({"d": row % 2, "cell": row // 40, "y": 1.0 * (u < 0.6) * (e < 0.95)})
+        data["s"] = u < 0.6 + 0.2 * data["d"]
+        covered += cp.lee_bounds("y ~ d", data, selected="s", by="cell").interval()[1] >= 0
+    assert covered >= 18
+
+
+def test_losing_most_of_the_unselected_rows_is_warned_of(trial):
+    is_known = (trial["s"] == 1) | (np.arange(len(trial)) % 10 == 0)
+    with pytest.warns(cp.InferenceWarning, match="without an outcome were dropped, and only"):
+        cp.lee_bounds("y ~ d", trial.assign(later=trial["w"].where(is_known)), weights="later")
+
+
 def test_copying_rows_within_clusters_leaves_the_allowance_for_bias(trial):
     """Copies add no information, though they multiply the rows in each cell."""
 
