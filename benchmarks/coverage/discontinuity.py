@@ -105,6 +105,12 @@ def _margins() -> Array:
     return cp.load("senate")["margin"].to_numpy() / 100
 
 
+def hole(rng: np.random.Generator, n: int) -> Outcomes:
+    x = _scores(rng, n)
+    x = x[abs(x) > 0.05]
+    return _checks({"x": x, "y": _mean(x) + NOISE * rng.normal(size=len(x))}, 0.04, density=False)
+
+
 def real_covariates(rng: np.random.Generator, n: int) -> Outcomes:
     x = rng.choice(_margins(), n)
     e = (rng.exponential(size=n) - 1) * NOISE * (1 + abs(x))
@@ -194,6 +200,14 @@ STUDIES = [
             (24, "unit", "clustered by unit"),
             (120, None, "not clustered"),
         ]
+    ),
+    Study(
+        "Discontinuity, hole at the cutoff",
+        "The elections' curve, without the rows that lie within 0.05 of the cutoff",
+        hole,
+        5000,
+        30000,
+        600,
     ),
     Study(
         "Discontinuity, real covariates",

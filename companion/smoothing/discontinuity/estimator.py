@@ -100,9 +100,10 @@ def discontinuity(
         the interval and p-value are Anderson and Rubin's.
     window
         The half-width of the triangular kernel. The default minimises the mean squared error
-        of the outcome's jump, as rdrobust does (with ``sharpbw`` in a fuzzy design). Given without
-        ``bias_window``, the estimate and its interval come from the rows inside it, and only the
-        tests for correlated errors look further.
+        of the outcome's jump, as rdrobust does (with ``sharpbw`` in a fuzzy design), but is at
+        least three times any hole at the cutoff. Given without ``bias_window``, the estimate and
+        its interval come from the rows inside it, and only the tests for correlated errors look
+        further.
     bias_window
         The same for the quadratics that estimate the bias. It equals a given ``window``, and is
         otherwise chosen from the data.

@@ -55,8 +55,8 @@ def label_discontinuity(
     df = min(jumps[kind].fit.df for kind in tested)
     if df < FEW_DEGREES and jumps["corrected"].fit.V[0, 0] > 0:
         sample.notes.append(
-            "It is wide because a very few rows or clusters near the cutoff dominate it, and "
-            f"leave {df:.1f} degrees of freedom."
+            "It is wide because a very few rows, clusters or values near the cutoff dominate it, "
+            f"and leave {df:.1f} degrees of freedom."
         )
     return label(
         DiscontinuityResult,

@@ -15,7 +15,7 @@ from companion.smoothing.discontinuity.intervals import zero_if_exact
 from companion.smoothing.discontinuity.local_fits import distances, holding, local_polynomial, sides
 from companion.smoothing.discontinuity.quartics import QUARTIC_WIDTH
 from companion.smoothing.discontinuity.rows import Rows
-from companion.smoothing.discontinuity.window import QUARTIC, optimal_windows
+from companion.smoothing.discontinuity.window import QUARTIC, narrowest, optimal_windows
 
 SIGNIFICANT = 2.75  # a t statistic that independent errors pass in 0.3% of samples
 FEWEST_BLOCKS = 6  # on each side, within the window: a quadratic's jackknife needs about so many
@@ -67,7 +67,7 @@ def narrower_windows(rows: Rows, b: float) -> tuple[float, float] | None:
         near = rows.within(b)
         h, b = optimal_windows(near.x, near.Y[:, 0], near.w, near.cluster)
         b = min(b, SHRINKAGE * max(-near.x[0], near.x[-1]))
-        if _values_within(values, b) < FEWEST_VALUES:
+        if _values_within(values, b) < FEWEST_VALUES or b < narrowest(values):
             return None
         if correlation(rows, b) is None:
             return min(h, b), b

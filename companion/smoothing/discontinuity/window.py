@@ -32,6 +32,7 @@ LINE_TERMS = 2
 QUADRATIC_TERMS = 3
 
 PILOT_VALUES = 9  # distinct values of x on each side, as in rdrobust, whose pilots end at the tenth
+PAST_HOLE = 3  # a window reaches so many times as far as each side's nearest row, at least
 
 # In a window of m rows a side, the nearest has a leverage of up to 12 / m in a quadratic.
 FEWEST_ROWS = 25
@@ -80,7 +81,7 @@ def optimal_windows(x: Array, Y: Array, w: Array, cluster: Codes | None) -> tupl
     def limited(h: float, count: int) -> float:
         """No wider than the data, but wide enough for so many distinct values on each side."""
         farthest = max(-x[0], x[-1])
-        return max(float(np.fmin(h, farthest)), holding(count, values))
+        return max(float(np.fmin(max(h, narrowest(values)), farthest)), holding(count, values))
 
     halves = [Half(x[side], Y[side], w[side], pick(cluster, side)) for side in sides(x)]
     pilot = limited(normal_reference(x, sum(map(len, values))), PILOT_VALUES)
@@ -92,6 +93,11 @@ def optimal_windows(x: Array, Y: Array, w: Array, cluster: Codes | None) -> tupl
     b = limited(plug_in(j=2, degree=2, wider=[d, d]), for_quadratic)
     h = limited(plug_in(j=0, degree=1, wider=[b, b]), for_line)
     return h, b
+
+
+def narrowest(values: list[Array]) -> float:
+    """The formulas assume no hole at the cutoff. A line through a strip beside one is wild."""
+    return PAST_HOLE * max(float(side[0]) for side in values)
 
 
 def residual_window(rows: Rows, h: float) -> float:

@@ -368,3 +368,11 @@ def test_an_exact_function_of_the_running_variable_is_balanced():
     senate = senate.assign(share=50 + senate["margin"] / 2, won=senate["margin"] >= 0)
     table = cp.discontinuity("vote ~ margin", senate).balance("share + I(share**2) + won", senate)
     assert_allclose(table["pvalue"], [1, 1, 0], atol=1e-9)
+
+
+def test_windows_do_not_collapse_onto_the_edge_of_a_hole():
+    for seed in range(30):
+        rng = np.random.default_rng(seed)
+        x = rng.uniform(0.2, 1, 2400) * rng.choice([-1, 1], 2400)
+        fit = cp.discontinuity("y ~ x", pd.DataFrame({"x": x, "y": x + rng.normal(size=2400)}))
+        assert abs(fit.params["effect"]) < 1
