@@ -160,11 +160,13 @@ def random_map(rng: np.random.Generator, n: int) -> Outcomes:
     return _covers(_with_confounder(rng, X, np.cos(phases).sum(axis=1) / 10), controls=list(X))
 
 
-def site_slopes(rng: np.random.Generator, n: int) -> Outcomes:
-    site = rng.integers(30, size=n)
+def site_slopes(
+    rng: np.random.Generator, n: int, sites: int = 30, cluster: str | None = None
+) -> Outcomes:
+    site = rng.integers(sites, size=n)
     X = _independent(rng, n, 3).assign(site=pd.Categorical(site))
-    confounder = rng.normal(0, 0.7, 30)[site] * X["x0"]
-    return _covers(_with_confounder(rng, X, confounder), controls=list(X))
+    confounder = rng.normal(0, 0.7, sites)[site] * X["x0"]
+    return _covers(_with_confounder(rng, X, confounder), controls=list(X), cluster=cluster)
 
 
 def site_subgroups(rng: np.random.Generator, n: int) -> Outcomes:
@@ -374,6 +376,13 @@ ROUGH: list[Entry] = [
     ),
     ("map", "A wavy surface over two coordinates, drawn afresh for each sample", random_map, 2000),
     ("slopes by site", "A control confounds with its own slope in 30 sites", site_slopes, 1500),
+    (
+        "slopes by cluster",
+        "The same, clustered by site",
+        partial(site_slopes, cluster="site"),
+        1500,
+    ),
+    ("slopes by rare level", "The same in 150 sites", partial(site_slopes, sites=150), 1500),
     (
         "ATE with subgroups by site",
         "Each of 30 sites confounds differently for the married and the single",

@@ -264,7 +264,7 @@ def _prepared(
 ) -> Problem:
     """The arrays of one fit. Our flexible learners leave some slopes to the fixed effects."""
     problem = read_problem(sample, sides, controls, is_flexible and not by_arm, order)
-    return with_level_slopes(problem) if is_flexible and by_arm else problem
+    return with_level_slopes(problem, by_arm) if is_flexible else problem
 
 
 def _partially_linear_split(

@@ -1,7 +1,8 @@
-"""Give a control its own slope in each level of a factor, if the outcome shows that it needs one.
+"""Give a control its own slope in each level of a factor, where no learner could find them.
 
 An average effect learns the outcome in one arm at a time, and a level's few rows there cannot
-show such a slope. So it joins the fixed effects, which both arms share and all the rows inform.
+show such a slope. Nor can any model learn it for a cluster that is held out, or for levels too
+rare to get dummies. So it joins the fixed effects, which all the rows inform.
 """
 
 from dataclasses import replace
@@ -9,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 from scipy import special
 
-from companion.arrays import Array, cluster_sums, dummies
+from companion.arrays import Array, Codes, cluster_sums, dummies
 from companion.highdim.controls import standardised
 from companion.highdim.dml.blocks import zheng_statistic
 from companion.highdim.dml.effects import SAME, Effects
@@ -21,9 +22,12 @@ from companion.inference.absorbed import is_nested
 FALSE_SLOPES = 0.002  # about the chance that noise alone gets such slopes fitted
 FEW_LEVELS = 6  # with no more, the learners find the slopes one by one, and for each arm
 MOST_SETS = 3  # of slopes, each for one control and one factor
+CONFOUNDS = 1.96  # the t ratio past which the outcome's slopes go with the treatment's
+ROWS_PER_LEVEL = 4  # with fewer, a level's own line leaves next to nothing to compare
+MOST_CELLS = 10_000_000  # of such slopes: past this a fit would take many minutes
 
 
-def with_level_slopes(problem: Problem) -> Problem:
+def with_level_slopes(problem: Problem, by_arm: bool) -> Problem:
     """The problem, with any slopes by level among its effects."""
     effects = problem.effects
     p = problem.X.shape[1] - problem.dummies
@@ -31,50 +35,93 @@ def with_level_slopes(problem: Problem) -> Problem:
         return problem
     Z, _, _ = standardised(problem.X[:, :p])
     for _ in range(MOST_SETS):
-        slopes = _needed_slopes(problem, effects, Z)
-        if slopes is None:
+        needed = _needed_slopes(problem, effects, Z, by_arm)
+        if needed is None:
             break
+        codes, j = needed
+        if len(Z) * codes.max() > MOST_CELLS:
+            problem.sample.notes.warn(
+                f"The slope of {problem.columns[j]!r} differs between {codes.max() + 1:,} levels "
+                "of a factor, in both equations. Those are too many slopes for dml, so expect "
+                "bias. Compare cp.ols with that interaction."
+            )
+            break
+        slopes = _slopes(codes, Z[:, j], problem.cluster)
         effects = replace(effects, columns=np.hstack([effects.columns, slopes]))
         problem = replace(problem, effects=effects)
     return problem
 
 
-def _needed_slopes(problem: Problem, effects: Effects, Z: Array) -> Array | None:
-    """A control times a factor's dummies, for the pair whose slopes differ most clearly."""
+def _needed_slopes(
+    problem: Problem, effects: Effects, Z: Array, by_arm: bool
+) -> tuple[Codes, int] | None:
+    """The factor and the control whose slopes differ most clearly, if any do."""
     n, p = Z.shape
-    room = min(n / ROWS_PER_SLOPE - effects.columns.shape[1] - p, 1 / COMMON_SHARE)
-    factors = [
-        codes
-        for codes in effects.factors
-        if FEW_LEVELS <= codes.max() < room and not is_nested(codes, problem.cluster)
-    ]
-    if not factors:
+    room = n / ROWS_PER_SLOPE - effects.columns.shape[1] - p
+    named = effects.factors[: len(effects.factors) - len(problem.sample.absorbed)]
+    unlearnable = [_is_unlearnable(codes, problem.cluster) for codes in named]
+    candidates = []
+    for f, codes in enumerate(named):
+        is_hidden_by_arms = by_arm and FEW_LEVELS <= codes.max() < room
+        has_rows = 0 < codes.max() < n / ROWS_PER_LEVEL
+        if has_rows if unlearnable[f] else is_hidden_by_arms:
+            candidates.append(f)
+    if not candidates:
         return None
 
-    e = _outcome_residuals(problem, Z)
+    e, d = _residuals(problem, Z)
     statistics = {}
-    for f, codes in enumerate(factors):
+    tested = 0
+    for f in candidates:
+        codes = named[f]
+        cluster = None if is_nested(codes, problem.cluster) else problem.cluster
         within = Z - (cluster_sums(Z, codes) / np.bincount(codes)[:, None])[codes]
-        for j in np.flatnonzero(abs(within).max(axis=0) > SAME):
-            products = (e * within[:, j])[:, None]
-            statistics[f, j] = zheng_statistic(products, codes, problem.cluster)
+        for j in np.flatnonzero(abs(within).max(axis=0) > SAME).tolist():
+            tested += 1
+            if not unlearnable[f] or _confounds(e, d, within[:, j], codes):
+                statistics[f, j] = zheng_statistic((e * within[:, j])[:, None], codes, cluster)
     if not statistics:
         return None
     f, j = max(statistics, key=lambda pair: statistics[pair])
-    if statistics[f, j] < -special.ndtri(FALSE_SLOPES / len(statistics)):
-        return None
-    # Only the differences between the slopes. With the common slope among the effects too, a
-    # learner's own line in this control would be arbitrary, and differ wildly from fold to fold.
-    levels = dummies(factors[f]).toarray()
+    return (named[f], j) if statistics[f, j] > -special.ndtri(FALSE_SLOPES / tested) else None
+
+
+def _is_unlearnable(codes: Codes, cluster: Codes | None) -> bool:
+    """Whether the learners see few of this factor's dummies, or none."""
+    return is_nested(codes, cluster) or bool(codes.max() >= 1 / COMMON_SHARE)
+
+
+def _confounds(e: Array, d: Array, z: Array, codes: Codes) -> bool:
+    """Whether the levels' slopes on z in the residuals e go with those in d.
+
+    Errors that run on within a cluster look like slopes of its own, but only these would bias.
+    """
+    squares = np.maximum(np.bincount(codes, z * z), SAME)
+    products = np.bincount(codes, e * z) * np.bincount(codes, d * z) / squares
+    return bool(abs(products.mean()) > CONFOUNDS * products.std() / np.sqrt(len(products) - 1))
+
+
+def _slopes(codes: Codes, z: Array, cluster: Codes | None) -> Array:
+    """The levels' slopes on z, in a form that leaves the learners all of its line or none.
+
+    If they got only its far-out rows, their line would differ wildly from fold to fold.
+    """
+    levels = dummies(codes).toarray()
+    if is_nested(codes, cluster):  # without a fold's levels, the differences would hold the line
+        return np.asarray(levels * z[:, None])
     differences = levels[:, 1:] - levels[:, 1:].mean(axis=0)
-    return np.asarray(differences * Z[:, [j]].clip(-CAP, CAP))
+    return np.asarray(differences * z.clip(-CAP, CAP)[:, None])
 
 
-def _outcome_residuals(problem: Problem, Z: Array) -> Array:
-    """What the effects, the arm and the controls' lines leave of the outcome, weighted."""
-    T, _, _ = standardised(problem.T)
-    Y = times_roots(problem.within(T[:, 0]), problem.weights)
-    X = times_roots(problem.within(np.column_stack([T[:, -1], Z])), problem.weights)
-    slopes, *_ = np.linalg.lstsq(X, Y, rcond=SAME)
-    e = Y - X @ slopes
-    return times_roots(e / max(e.std(), SAME), problem.weights)
+def _residuals(problem: Problem, Z: Array) -> tuple[Array, Array]:
+    """What the effects and the controls' lines leave of the outcome and of the arm, weighted.
+
+    The arm is the treatment or any instrument. The outcome is taken net of it too.
+    """
+    w = problem.weights
+    T, _, _ = standardised(problem.T[:, [0, -1]])
+    T = times_roots(problem.within(T), w)
+    X = times_roots(problem.within(Z), w)
+    y, d = (T - X @ np.linalg.lstsq(X, T, rcond=SAME)[0]).T
+    e = y - d * (d @ y) / max(d @ d, SAME)
+    return times_roots(e / max(e.std(), SAME), w), times_roots(d, w)

@@ -1,10 +1,11 @@
-"""Average effects when a control confounds with its own slope in each level of a factor."""
+"""Effects when a control confounds with its own slope in each level of a factor."""
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import companion as cp
+from companion.highdim.dml import level_slopes
 
 pytestmark = pytest.mark.filterwarnings("ignore::companion.InferenceWarning")
 
@@ -27,6 +28,40 @@ def test_the_default_does_as_well_as_knowing_the_confounder(control, options):
     fit = cp.dml("y ~ d", data, controls="C(site) + married + age", repeats=1, **options)
     assert abs(fit.params["d"] - known.params["d"]) < known.bse["d"]
     assert fit.bse["d"] < 1.3 * known.bse["d"]
+
+
+@pytest.mark.parametrize("model", ["partially-linear", "ate"])
+def test_clusters_that_are_held_out_keep_their_own_slopes(model):
+    data = draw("age")
+    known = cp.ols("y ~ d + c", data)
+    options = {"controls": "C(site) + married + age", "model": model, "repeats": 1}
+    fit = cp.dml("y ~ d", data, cluster="site", **options)
+    assert abs(fit.params["d"] - known.params["d"]) < known.bse["d"]
+    assert fit.bse["d"] < 1.5 * known.bse["d"]
+
+
+def rare_levels(confounding, n=1800):
+    rng = np.random.default_rng(1)
+    site = np.arange(n) % 150
+    x, v, e = rng.normal(size=(3, n))
+    c = rng.normal(size=150)[site] * x
+    d = confounding * c + v
+    return pd.DataFrame({"site": site, "x": x, "d": d, "y": d + c + e})
+
+
+def test_levels_too_rare_for_dummies_get_their_slopes():
+    data = rare_levels(0.5)
+    known = cp.ols("y ~ d + x * C(site)", data)
+    fit = cp.dml("y ~ d", data, controls="C(site) + x", learner="series", repeats=1)
+    assert abs(fit.params["d"] - known.params["d"]) < known.bse["d"] / 4
+
+
+def test_only_slopes_that_confound_are_worth_a_warning_when_too_many(monkeypatch):
+    monkeypatch.setattr(level_slopes, "MOST_CELLS", 1000)
+    options = {"controls": "C(site) + x", "learner": "series", "repeats": 1}
+    with pytest.warns(cp.InferenceWarning, match="'x' differs between 150 levels"):
+        cp.dml("y ~ d", rare_levels(0.5), **options)
+    assert not cp.dml("y ~ d", rare_levels(0), **options).notes
 
 
 def test_units_and_row_order_change_nothing():
