@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy.linalg import toeplitz
+from scipy.signal import lfilter
 from scipy.special import ndtr
 
 import companion as cp
@@ -118,6 +119,19 @@ def rare_levels(rng: np.random.Generator, n: int) -> Outcomes:
     return {"effect": _covers(data, x + rng.normal(size=200)[job], v, e, controls="x + C(job)")}
 
 
+def few_states(rng: np.random.Generator, n: int) -> Outcomes:
+    shocks = rng.normal(size=(n // YEARS, YEARS, 202))
+    series = lfilter([0.6], [1, -0.8], shocks, axis=1).reshape(n, -1)
+    X = pd.DataFrame(series[:, 2:]).add_prefix("x")
+    index = 0.6 * series[:, 2:5].sum(axis=1)
+    d = index + series[:, 0]
+    state, year = np.divmod(np.arange(n), YEARS)
+    data = X.assign(state=state, year=year, d=d, y=d + index + series[:, 1])
+    effects = ["state", "year"]
+    fit = cp.double_selection("y ~ d", data, controls=list(X), absorb=effects, cluster="state")
+    return {"effect": covers(fit, "d", 1)}
+
+
 def real_covariates(rng: np.random.Generator, n: int) -> Outcomes:
     data = households(rng, n)
     data["w"] = rng.choice([1, 10], n)
@@ -198,6 +212,14 @@ STUDIES = [
         rare_levels,
         None,
         1000,
+        400,
+    ),
+    Study(
+        "Double selection, few states",
+        "Twelve states over 12 years, with three confounders among 200 persistent candidates",
+        few_states,
+        None,
+        144,
         400,
     ),
     Study(

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import special
 
 from companion.arrays import Array, Codes, Mask, count_units
-from companion.highdim.controls import root_mean_square, with_net_outcome
+from companion.highdim.controls import ROWS_PER_TESTED, root_mean_square, with_net_outcome
 from companion.highdim.pairs import t_ratios
 from companion.highdim.whole import partial_out
 
@@ -31,6 +31,8 @@ def near_misses(T: Array, X: Array, selected: Mask, room: int, cluster: Codes | 
     n, p = X.shape
     Z = X / root_mean_square(X)
     units = count_units(n, cluster)
+    # Nearly as many columns as clusters would fit their noise, and then ever more would pass.
+    room = min(room, units // ROWS_PER_TESTED)
     each_alone = np.hsplit(T, T.shape[1])
     chosen = selected.copy()
     for targets in [*each_alone, T]:

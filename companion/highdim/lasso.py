@@ -1,5 +1,6 @@
 """The lasso with a plug-in penalty, and post-lasso (Chapter 11)."""
 
+import warnings
 from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
@@ -171,12 +172,14 @@ def _compressed(X: Array, y: Array) -> tuple[Array, Array]:
 def _coordinate_descent(W: Array, y: Array) -> Array:
     """Minimise sum((y - Wb)**2) + sum(|b|), by soft-thresholding each coefficient in turn."""
     from sklearn import config_context
+    from sklearn.exceptions import ConvergenceWarning
     from sklearn.linear_model import enet_path
 
     n, p = W.shape
     if p == 0:
         return np.zeros(0)
-    with config_context(skip_parameter_validation=True):
+    with config_context(skip_parameter_validation=True), warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)  # the gap is judged below
         _, path, gap = enet_path(
             W,
             y,

@@ -164,3 +164,13 @@ def test_a_control_that_bears_on_the_gap_between_two_treatments_is_kept(cluster)
         data = X.assign(a=shared, b=shared + (own + X["x0"]) / 10, y=e, g=np.arange(300) // 3)
         fit = cp.double_selection("y ~ a + b", data, controls=X.columns, cluster=cluster)
         assert "x0" in fit.selected_by["b"]
+
+
+def test_near_misses_do_not_run_away_with_few_clusters():
+    """Each false entry lowers the bar, and unchecked it would end at 49 columns."""
+    walks = np.random.default_rng(0).normal(size=(12, 10, 202)).cumsum(axis=1).reshape(120, -1)
+    X = pd.DataFrame(walks[:, 2:]).add_prefix("x")
+    state, year = np.divmod(np.arange(120), 10)
+    data = X.assign(y=walks[:, 0], d=walks[:, 1], state=state, year=year)
+    panel = {"absorb": ["state", "year"], "cluster": "state"}
+    assert len(cp.double_selection("y ~ d", data, controls=list(X), **panel).selected) < 30
