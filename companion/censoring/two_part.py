@@ -17,7 +17,7 @@ from companion.censoring.positive_part import positive_design, with_regressors
 from companion.errors import IdentificationError, require_choice
 from companion.inference.covariance import robust
 from companion.inference.estimates import Estimates
-from companion.inference.incidental import warn_if_crowded
+from companion.inference.incidental import few_for_probit, warn_if_crowded
 from companion.inference.jackknife import Equation
 from companion.inputs.design import Design, build
 from companion.inputs.formula import parse, parse_side
@@ -113,7 +113,8 @@ def two_part(
     first = fit_unseparated(sample, Y > 0, Z, probit_design)
     certainty = Certainty.of(sample, first.sample, Z, np.where(Y > 0, 1, -1), first.basis.null)
     bias = "the probit's estimates are biased away from zero"
-    warn_if_crowded(first.sample, first.basis.rank, bias, "Averages suffer far less.")
+    advice = "Averages suffer far less."
+    warn_if_crowded(first.sample, first.basis.rank, bias, advice, few_for_probit(first.S))
     uncertain = np.flatnonzero(first.sample.used[sample.used])
 
     # Part two is how large Y is when it is positive.

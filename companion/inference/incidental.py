@@ -4,6 +4,7 @@ Each group's level is estimated from its few rows, however many groups there are
 averages that noise away. A model that is not linear turns it into bias in every parameter.
 """
 
+from companion.arrays import Mask
 from companion.inputs.sample import Sample
 
 # Each coefficient biases the others by about one part in n. With this many, and fewer rows than
@@ -12,8 +13,14 @@ MANY_COEFFICIENTS = 20
 FEW_ROWS_EACH = 20
 
 
+def few_for_probit(S: Mask) -> float:
+    """A rare outcome needs more rows for each coefficient, since each row tells less."""
+    p = S.mean()
+    return float(FEW_ROWS_EACH / (4 * p * (1 - p)))
+
+
 def warn_if_crowded(
-    sample: Sample, k: int, bias: str, advice: str, few: int = FEW_ROWS_EACH
+    sample: Sample, k: int, bias: str, advice: str, few: float = FEW_ROWS_EACH
 ) -> None:
     """Warn of the ``bias`` if k coefficients are many, and have too ``few`` rows each."""
     n = sample.n if sample.counts is None else round(sample.counts.sum())

@@ -8,9 +8,9 @@ import pandas as pd
 from scipy import special
 
 from companion.arrays import Array, Mask, Matrix
-from companion.errors import IdentificationError, require_choice
+from companion.errors import IdentificationError, InputError, require_choice
 from companion.inference.covariance import likelihood_estimates
-from companion.inference.incidental import warn_if_crowded
+from companion.inference.incidental import few_for_probit, warn_if_crowded
 from companion.inference.separation import (
     complete_separation,
     determines_nothing,
@@ -95,7 +95,8 @@ def probit(
     likelihood = IndexLikelihood(probit_terms, [S_fitted], [basis.Q], fitted.unit_weights)
     fit = likelihood_estimates(fitted, gamma, hessian, likelihood).unscaled(basis)
     advice = "Average marginal effects suffer far less, and so does a linear model with cp.ols."
-    warn_if_crowded(fitted, basis.rank, "a probit's estimates are biased away from zero", advice)
+    bias = "a probit's estimates are biased away from zero"
+    warn_if_crowded(fitted, basis.rank, bias, advice, few_for_probit(S_fitted))
     return label(
         ProbitResult,
         f"Probit for {name}",
@@ -142,6 +143,11 @@ def probability(frame: Frame, index: Array) -> tuple[Array, list[Array]]:
 def indicator(sample: Sample, side: Side) -> tuple[str, Mask]:
     """The name and values of an outcome that must be yes or no."""
     name, values = outcome_of(side, sample.frame)
+    if values.min() >= 0 and values.max() <= 1 and np.any((values > 0) & (values < 1)):
+        raise InputError(
+            f"{name!r} must be 0 or 1, but it holds shares. Give each group one row with 1 and one "
+            "with 0, and pass their counts as weights, with cov='classical'."
+        )
     S = yes_or_no(name, values)
     if S.min() == S.max():
         raise IdentificationError(

@@ -189,9 +189,10 @@ def _labelled(
     estimates = seen.with_unseen_noise()
     if np.any(estimates.V.diagonal() > NOTICEABLE * seen.V.diagonal()):
         notes.warn(
-            "Part of each average's noise is in the clusters' own dummies, where no residual shows "
-            "it. It is taken to be like the noise that is seen, which is too little if errors "
-            "persist within a cluster. A difference that cancels those dummies is not affected."
+            "Part of each average's noise is in single rows' or clusters' own dummies, where no "
+            "residual shows it. It is taken to be like the noise that is seen, which is too little "
+            "if errors persist within a cluster. A difference that cancels those dummies is not "
+            "affected."
         )
     _explain_undetermined(view, names, estimates, notes)
     result = derive(view.fit, title, names, estimates, notes)

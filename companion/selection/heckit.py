@@ -8,7 +8,7 @@ from companion.errors import InputError, require_choice
 from companion.inference.covariance import robust
 from companion.inference.estimates import Estimates
 from companion.inference.hypotheses import chi2
-from companion.inference.incidental import warn_if_crowded
+from companion.inference.incidental import few_for_probit, warn_if_crowded
 from companion.inputs.design import build
 from companion.inputs.sample import Sample
 from companion.numerics import normal
@@ -91,7 +91,8 @@ def heckit(
     first = fit_unseparated(everyone, S, Z, design)
     certainty = Certainty.of(everyone, first.sample, Z, 2 * S - 1, first.basis.null)
     bias = "the selection equation is biased, and with it the correction"
-    warn_if_crowded(first.sample, first.basis.rank, bias, "The intervals do not allow for that.")
+    advice = "The intervals do not allow for that."
+    warn_if_crowded(first.sample, first.basis.rank, bias, advice, few_for_probit(first.S))
     selection = Selection(selected_name, everyone, design, first, certainty)
 
     # Read the outcome equation.

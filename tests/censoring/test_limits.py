@@ -206,6 +206,18 @@ def test_the_advice_on_two_values_works(mroz):
     assert_allclose(fit.params, cp.probit("inlf ~ educ", data).params)
 
 
+def test_a_forgotten_truncation_limit_is_noticed():
+    x, e = np.random.default_rng(0).normal(size=(2, 2000))
+    data = pd.DataFrame({"x": x, "y": 1.5 + x + e}).query("1 < y < 4")
+    with pytest.warns(cp.InferenceWarning, match="stops at 1.00.*left limit"):
+        cp.truncated("y ~ x", data, right=4)
+    with pytest.warns(cp.InferenceWarning, match="right limit"):
+        cp.truncated("y ~ x", data, left=1, right=5)
+    assert not cp.truncated("y ~ x", data, left=1, right=4).notes
+    assert not cp.truncated("y ~ x", pd.DataFrame({"x": x, "y": 20 + x + e})).notes
+
+
+@pytest.mark.filterwarnings("ignore:'hours' stops at 100")
 def test_a_pile_inside_a_truncation_limit_warns_until_the_limit_is_moved(mroz):
     shifted = mroz.assign(hours=mroz["hours"] + 100)
     with pytest.warns(cp.InferenceWarning, match="pile up at 100.*move the limit"):

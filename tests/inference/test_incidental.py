@@ -23,3 +23,11 @@ def test_only_small_groups_get_the_warning(model, rows):
     data = pd.DataFrame({"x": x, "z": z, "y": y, "censored": y.clip(0), "s": z + u > 0})
     fit = MODELS[model](data.assign(g=np.arange(len(data)) % 25))
     assert any("incidental" in note for note in fit.notes) == (rows == 9)
+
+
+@pytest.mark.filterwarnings("ignore::companion.InferenceWarning")
+@pytest.mark.parametrize("threshold", [0, 1.9])
+def test_a_probit_counts_its_events(threshold):
+    data = pd.DataFrame(np.random.default_rng(0).normal(size=(2000, 41))).add_prefix("x")
+    fit = cp.probit(f"I(x0 > {threshold}) ~ .", data)
+    assert any("incidental" in note for note in fit.notes) == (threshold > 0)

@@ -22,6 +22,15 @@ def test_the_outcome_may_be_a_condition_or_a_boolean(mroz):
     assert_allclose(cp.probit("inlf ~ educ", mroz.astype({"inlf": "boolean"})).params, expected)
 
 
+def test_the_advice_for_shares_gives_the_fit_to_single_rows(mroz):
+    groups = mroz.groupby("educ")["inlf"].agg(["mean", "size"]).reset_index()
+    with pytest.raises(cp.InputError, match=r"holds shares.*counts as weights"):
+        cp.probit("mean ~ educ", groups, weights="size")
+    counts = mroz.value_counts(["educ", "inlf"]).reset_index()
+    fit = cp.probit("inlf ~ educ", counts, weights="count", cov="classical")
+    assert_allclose(fit.tidy(), cp.probit("inlf ~ educ", mroz).tidy(), rtol=1e-4)
+
+
 def test_other_outcomes_are_refused(mroz):
     with pytest.raises(cp.InputError, match=r"'hours' must be 0 or 1, but 428 rows"):
         cp.probit("hours ~ educ", mroz)
