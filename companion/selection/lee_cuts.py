@@ -16,10 +16,6 @@ from companion.inputs.sample import codes_of
 from companion.selection.cells import effective_sizes, share_of_own_unit
 from companion.selection.experiment import ROUNDING, Experiment, Ranked
 
-# Standard errors. One would do if the outcome were smooth at the cut. But at a gap, as between no
-# and yes, it finds under half of the bias.
-REACH = 2
-
 
 class Cuts(NamedTuple):
     """An entry for each cell."""
@@ -47,17 +43,23 @@ def find_cuts(trial: Experiment, raises: Mask, side: int) -> Cuts:
 
 
 def bias_of_sums(trial: Experiment, cuts: Cuts) -> Array:
-    """For each cell, the kept sum's average at ``REACH`` to either side, less its value."""
+    """For each cell, the kept sum's average at some way to either side, less its value.
+
+    A standard error is the right distance if the outcome is smooth at the cut. At a gap, as between
+    no and yes, it finds under half of the bias, and over many cells that adds up. So the distance
+    rises towards two with their number.
+    """
     sizes = effective_sizes(trial.cell, trial.D, trial.w)
     binomial = cuts.always * abs(1 - cuts.always)  # rounding can put a rate past one
     se = np.sqrt(_design_effect(trial, cuts) * binomial * np.sum(1 / sizes, axis=1))
+    reach = (2 - 1 / np.sqrt(len(se))) * se
 
     bias = np.zeros(len(se))
     for x, (y, mass) in _trimmed_arms(trial, cuts.is_trimmed, cuts.keeps_low):
         masses = np.append(0, mass.cumsum())
         sums = np.append(0, np.cumsum(mass * abs(y - y[0])))
         kept = cuts.always[x]
-        step = max(min(REACH * se[x], kept, masses[-1] - kept), 0)
+        step = max(min(reach[x], kept, masses[-1] - kept), 0)
         below, at, above = np.interp([kept - step, kept, kept + step], masses, sums)
         bias[x] = (below + above) / 2 - at
     return bias
