@@ -49,7 +49,9 @@ class Estimates:
     @cached_property
     def variance_slopes(self) -> Array:
         """How fast each estimate's variance rises with its true value, if ``events`` are rare."""
-        return np.zeros(len(self.theta)) if self.events is None else self.events.slopes()
+        if self.events is None:
+            return np.zeros(len(self.theta))
+        return self.events.slopes(self.V.diagonal())
 
     def with_covariance(self, V: Array) -> "Estimates":
         """The same estimates with another covariance."""

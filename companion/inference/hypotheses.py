@@ -1,6 +1,6 @@
 """Critical values and tests."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +9,7 @@ from scipy import special
 from companion.arrays import Array
 from companion.errors import require_fraction
 from companion.inference.estimates import Estimates
-from companion.inference.rare_events import raised_variance
+from companion.inference.rare_events import margin_of_error, raised_variance
 
 RANK_TOLERANCE = 1e-12  # of a correlation matrix's largest eigenvalue
 REPEAT = 1e-8  # a restriction this close to the others differs only by rounding
@@ -108,29 +108,38 @@ def joint_test(gaps: Estimates, *, or_largest_t: bool = False) -> Test:
     return test if test.df < len(gaps.theta) else reference.test(test.statistic)
 
 
+def t_ratios(gaps: Estimates) -> Array:
+    """Each estimate over the standard error that it would have if it were truly zero."""
+    variances = raised_variance(gaps.V.diagonal(), -gaps.theta * gaps.variance_slopes)
+    return gaps.theta / np.sqrt(variances)
+
+
 def largest_t_test(gaps: Estimates) -> Test:
     """Bonferroni's test that all q estimates are zero: q times the smallest p-value."""
     q = len(gaps.theta)
-    variances = raised_variance(gaps.V.diagonal(), -gaps.theta * gaps.variance_slopes)
-    t = abs(gaps.theta) / np.sqrt(variances)
+    t = abs(t_ratios(gaps))
     pvalues = 2 * special.stdtr(gaps.degrees_of_freedom(np.eye(q)), -t)
     return Test(float(t.max()), q, min(q * float(pvalues.min()), 1.0), "max t")
 
 
-def least_significant(gaps: list[Estimates]) -> Test:
-    """The test with the largest p-value, among estimates of something that should be zero."""
+def least_significant(fits: list[Estimates], value: float = 0) -> Test:
+    """The test with the largest p-value, among estimates of what should have this ``value``."""
+    gaps = [replace(fit, theta=fit.theta - value) for fit in fits]
     if np.ptp([np.sign(gap.theta[0]) for gap in gaps]) > 0:
         return Reference(1, gaps[0].df).test(0.0)
     with np.errstate(divide="ignore", invalid="ignore"):  # an outcome may have no noise at all
-        tests = [Reference(1, gap.df).test(gap.theta[0] ** 2 / gap.V[0, 0]) for gap in gaps]
+        tests = [Reference(1, gap.df).test(t_ratios(gap)[0] ** 2) for gap in gaps]
     return max(tests, key=lambda test: test.pvalue)
 
 
 def outer_limits(fits: list[Estimates], alpha: float) -> tuple[float, float]:
     """The interval that goes with that test: the shortest that holds each estimate's own."""
-    centres = np.array([fit.theta[0] for fit in fits])
-    margins = np.array([critical_value(alpha, fit.df) * np.sqrt(fit.V[0, 0]) for fit in fits])
-    return np.min(centres - margins), np.max(centres + margins)
+    sides = np.array([-1, 1])
+    ends = []
+    for fit in fits:
+        c = critical_value(alpha, fit.df)
+        ends.append(fit.theta + sides * margin_of_error(fit.V[0], sides * fit.variance_slopes, c))
+    return np.min(ends), np.max(ends)
 
 
 def _lacks_power(reference: Reference, gaps: Estimates) -> bool:

@@ -5,23 +5,19 @@ test accepts, and g(theta) = 0 is rejected only if every theta that gives zero i
 """
 
 from collections.abc import Callable, Iterable
+from functools import partial
 
 import numpy as np
 
-from companion.inference.hypotheses import Reference, Test, critical_value
+from companion.inference.estimates import Estimates
+from companion.inference.hypotheses import Test, least_significant, outer_limits
 from companion.numerics.functions import Function, grid, supremum, zeros
 
 
-def projected_t(
-    g: Function, estimate: float, se: float, df: float, alpha: float
-) -> dict[str, float]:
-    """The same as :func:`projected`, for a theta whose own test is the usual t test."""
-
-    def test(theta: float) -> Test:
-        return Reference(1, df).test(((estimate - theta) / se) ** 2)
-
-    margin = critical_value(alpha, df) * se
-    row = projected(g, test, [(estimate - margin, estimate + margin)], estimate, se)
+def projected_t(g: Function, fit: Estimates, alpha: float) -> dict[str, float]:
+    """The same as :func:`projected`, for a single estimate whose own test is the t test."""
+    test = partial(least_significant, [fit])
+    row = projected(g, test, [outer_limits([fit], alpha)], fit.theta[0], np.sqrt(fit.V[0, 0]))
     return {column: row[column] for column in ("pvalue", "lower", "upper")}
 
 

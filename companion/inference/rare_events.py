@@ -1,11 +1,13 @@
-"""Tests for an outcome that is usually zero, whose variance rises with its mean (Chapter 9).
+"""Tests for an outcome that is yes or no, or usually zero, whose variance moves with its mean.
 
 A small group can have no event by chance. Its residuals are then all near zero, and its mean looks
 both low and precise. So, as in Wilson's interval for a proportion, a hypothesis is judged by the
-variance that the outcome would have if that hypothesis were true.
+variance that the outcome would have if that hypothesis were true (Chapter 9).
 
 An estimate adds up w u Y over the rows, where u = x'Bc. If its true value is higher by delta, then
-each row's mean is higher by delta u / sum(w u^2), and each row's variance by ``size`` times that.
+each row's mean is higher by delta u / sum(w u^2). A row's variance is phi v, where v is p(1 - p)
+for yes or no, and otherwise the mean. The dispersion phi is that which gives the estimate its
+jackknife variance, so it allows for the size of an event and for events that come in clusters.
 """
 
 from dataclasses import dataclass, replace
@@ -13,12 +15,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import linalg
 
-from companion.arrays import Array, Matrix
+from companion.arrays import Array, Mask, Matrix
 from companion.numerics.linear import BLOCK_CELLS, gram, row_blocks
 
 # Of the estimated variance. A smaller rise is ignored, which leaves the usual 95% interval to any
 # group with about 16 events.
 IGNORED = 0.5
+# The weight of all the rows in phi. They decide it only if an estimate's own rows have no events.
+POOLED = 1e-9
 
 
 @dataclass(frozen=True)
@@ -26,43 +30,60 @@ class RareEvents:
     """Each row's u for the j-th estimate is in column j of ``X @ loadings``."""
 
     X: Matrix
-    w: Array
     loadings: Array
-    size: float  # by which a row's variance rises with its mean: 1 - 2p if events have chance p
+    w: Array
+    v: Array  # an estimate of it from the row alone
+    v_slope: Array  # its derivative by the row's mean
+    pooled_phi: float
 
     def transformed(self, J: Array) -> "RareEvents":
         """The same for the estimates J theta."""
         return replace(self, loadings=self.loadings @ J.T)
 
-    def slopes(self) -> Array:
+    def slopes(self, variances: Array) -> Array:
         """How fast each estimate's variance rises with its true value."""
-        slopes = np.zeros(self.loadings.shape[1])
-        for block in row_blocks(len(slopes), 1 + BLOCK_CELLS // len(self.w)):
+        w = self.w
+        slopes = np.zeros(len(variances))
+        for block in row_blocks(len(slopes), 1 + BLOCK_CELLS // len(w)):
             u = self.X @ self.loadings[:, block]
             squares = u * u
             with np.errstate(invalid="ignore"):  # an estimate that cannot vary gives 0 / 0
-                slopes[block] = self.size * (self.w**2 @ (squares * u)) / (self.w @ squares)
+                phi = self._dispersion(variances[block], squares)
+                slopes[block] = phi * ((w**2 * self.v_slope) @ (squares * u)) / (w @ squares)
         return np.nan_to_num(slopes)
 
     def covariance_if_zero(self, theta: Array, V: Array) -> Array:
         """The estimates' covariance V, raised to what it would be if they were all truly zero."""
         U = self.X @ self.loadings
         UU = gram(U, self.w, U)
-        change_in_means = -U @ np.linalg.solve(UU, theta)
-        rise = gram(U, self.w**2 * self.size * change_in_means, U) - IGNORED * V
+        inverse = np.linalg.inv(UU)
+        phi = self._dispersion(np.trace(inverse @ V), np.vecdot(U @ inverse, U))
+        change_in_v = -self.v_slope * (U @ inverse @ theta)
+        rise = phi * gram(U, self.w**2 * change_in_v, U) - IGNORED * V
         # Keep only the directions in which it is a rise.
         rises, axes = linalg.eigh(rise, UU)
         directions = UU @ axes
         return V + gram(directions.T, np.maximum(rises, 0), directions.T)
 
+    def _dispersion(self, variance: Array, squares: Array) -> Array:
+        """phi, from an estimate's variance and each row's u^2."""
+        own = (self.w**2 * self.v) @ squares
+        pooled = POOLED * self.v.mean() * (self.w**2 @ squares)
+        return np.asarray((variance + pooled * self.pooled_phi) / (own + pooled))
 
-def rare_events(Y: Array, X: Matrix, w: Array, bread: Array) -> RareEvents | None:
-    """None unless most outcomes are at their lowest value, or at their highest."""
-    for usual in (Y.min(), Y.max()):
-        if np.mean(usual == Y) > 0.5:
-            mean = Y.mean() - usual
-            return RareEvents(X, w, bread, float(Y.var() / mean - mean))
-    return None
+
+def rare_events(Y: Array, e: Array, X: Matrix, bread: Array, w: Array) -> RareEvents | None:
+    """None unless Y takes two values, or one in most rows. Its residuals from X are e."""
+    ends = np.array([Y.min(), Y.max()])
+    if np.all((ends[0] == Y) | (ends[1] == Y)):
+        fitted = np.clip(Y - e, *ends)
+        return RareEvents(X, bread, w, e**2, ends.sum() - 2 * fitted, pooled_phi=1)
+    excess = Y - np.median(Y)
+    if np.mean(excess == 0) <= 0.5:
+        return None
+    v = abs(excess)
+    direction = np.full(len(Y), np.sign(excess.sum()))
+    return RareEvents(X, bread, w, v, direction, pooled_phi=float(e @ e / v.sum()))
 
 
 def raised_variance(V: Array, rise: Array) -> Array:
@@ -74,3 +95,8 @@ def margin_of_error(V: Array, slope: Array, c: Array) -> Array:
     """The delta at which delta^2 = c^2 raised_variance(V, delta slope): a quadratic's root."""
     middle = c**2 * slope / 2
     return np.maximum(middle + np.sqrt(middle**2 + c**2 * (1 - IGNORED) * V), c * np.sqrt(V))
+
+
+def is_lengthened(V: Array, slope: Array, c: Array) -> Mask:
+    """Whether either end of the interval is further out than usual."""
+    return margin_of_error(V, abs(slope), c) > c * np.sqrt(V)

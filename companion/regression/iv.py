@@ -16,6 +16,7 @@ from companion.arrays import Array, Mask, Matrix, cluster_sums, dense
 from companion.errors import IdentificationError, InputError, listing
 from companion.inference.estimates import Estimates
 from companion.inference.hypotheses import Test, chi2, wald
+from companion.inference.rare_events import rare_events
 from companion.inputs.formula import Side, parse, parse_side
 from companion.inputs.sample import Sample, column_names, prepare
 from companion.numerics.basis import RANK_TOLERANCE, Basis, orthogonalise
@@ -127,7 +128,7 @@ def iv(
     beta, e, D_hat = two_stage_least_squares(Y, D, W_basis.Q, Z, w)
     second = orthogonalise(side_by_side([W_basis.Q, D_hat]))
     _require_relevance(names, second)
-    fit = _second_stage(sample, beta, e, second, effects)
+    fit = _second_stage(sample, given_Y, beta, e, second, effects)
     if sample.cov == "jackknife" and Z.shape[1] > D.shape[1]:
         fit = _with_noisy_weights(fit, sample, e, D - D_hat, Z, second)
     fit = fit.unscaled(W_basis)
@@ -152,12 +153,14 @@ def iv(
 
 
 def _second_stage(
-    sample: Sample, beta: Array, e: Array, basis: Basis, effects: FixedEffects | None
+    sample: Sample, Y: Array, beta: Array, e: Array, basis: Basis, effects: FixedEffects | None
 ) -> Estimates:
     """Least squares' errors for the regression on fitted values, with the model's residuals."""
     b = np.linalg.solve(basis.T, beta)
     bread = np.linalg.inv(gram(basis.Q, sample.unit_weights, basis.Q))
     fit = least_squares_errors(sample, basis.Q, bread, [b], [e], effects)
+    if sample.cov == "jackknife":
+        fit = replace(fit, events=rare_events(Y, e, basis.Q, bread, sample.unit_weights))
     return fit.transformed(basis.T, beta)
 
 

@@ -131,10 +131,10 @@ def label_iv(
 
     at = [design.names.index(name) for name in endogenous]
     own = fit.select(at)
-    se = np.sqrt(own.V.diagonal())
     df = own.degrees_of_freedom(np.eye(len(at)))
     effects = {
-        name: WeakEffect(form, j, own.theta[j], se[j], df[j]) for j, name in enumerate(endogenous)
+        name: WeakEffect(form, j, replace(own.select([j]), df=df[j]))
+        for j, name in enumerate(endogenous)
     }
 
     details: dict[str, object] = {"First-stage F": F}

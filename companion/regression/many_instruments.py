@@ -93,7 +93,9 @@ def _own_clusters_note(design_effect: float) -> str:
     if design_effect == 1:
         return (
             "The instruments mark out cells of single clusters, as judges' dummies do, so their "
-            "strength and the Anderson-Rubin test are measured without clustering."
+            "strength and the Anderson-Rubin test are measured without clustering. If rows come in "
+            "batches, such as a case's years or a shift's cases, that overstates their strength: "
+            "cluster by the batch instead."
         )
     return (
         "Each instrument varies in one cluster only, so the data cannot tell its strength from "

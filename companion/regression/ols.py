@@ -75,7 +75,7 @@ def regress(
         sample.notes.append("The fit is exact, so there are no standard errors.")
         fit = fit.with_covariance(np.full_like(fit.V, np.nan))
     elif sample.cov == "jackknife":
-        fit = replace(fit, events=rare_events(given, basis.Q, sample.unit_weights, bread))
+        fit = replace(fit, events=rare_events(given, e, basis.Q, bread, sample.unit_weights))
     return Regression(fit.unscaled(basis), e, Y)
 
 
@@ -139,7 +139,8 @@ def ols(
         ``"jackknife"`` is :math:`\sum_g (\hat\beta_{-g} - \hat\beta)(\hat\beta_{-g} -
         \hat\beta)'`, leaving out each row or cluster :math:`g` in turn (HC3 or CR3). Each
         interval then has its own degrees of freedom, Satterthwaite's, given in ``df``. If the
-        outcome is usually zero, an interval that rests on few events is lengthened on one side.
+        outcome is yes or no, or usually zero, an interval that rests on few events is lengthened
+        on one side.
         ``"robust"`` is Stata's sandwich (HC1 or CR1), and ``"classical"`` assumes one variance.
     cluster
         A column of labels. Errors may be correlated among rows that share one.

@@ -7,15 +7,22 @@ import numpy as np
 
 from companion.inference.anderson_rubin import ConfidenceSet
 from companion.inference.estimates import Estimates
-from companion.inference.hypotheses import Test, least_significant, outer_limits
+from companion.inference.hypotheses import (
+    USUAL_ALPHA,
+    Test,
+    critical_value,
+    least_significant,
+    outer_limits,
+)
 from companion.inference.projection import projected
+from companion.inference.rare_events import is_lengthened
 from companion.numerics.functions import Function
 from companion.regression.reduced_form import ReducedForm
 
 
 @dataclass(frozen=True)
 class WeakEffect:
-    """The j-th effect theta, with its two-stage estimate, standard error and degrees of freedom.
+    """The j-th effect theta, with its two-stage estimate in ``fit``.
 
     With spare instruments, Anderson and Rubin's test also rejects when the instruments disagree,
     as valid ones do if effects differ between people. It then rejects every theta, which is no
@@ -25,9 +32,15 @@ class WeakEffect:
 
     form: ReducedForm
     j: int
-    estimate: float
-    se: float
-    df: float
+    fit: Estimates
+
+    @property
+    def estimate(self) -> float:
+        return float(self.fit.theta[0])
+
+    @property
+    def se(self) -> float:
+        return float(np.sqrt(self.fit.V[0, 0]))
 
     def anderson_rubin(self, alpha: float) -> ConfidenceSet:
         return self.form.confidence_set(self.j, alpha, self.estimate, self.se)
@@ -35,16 +48,15 @@ class WeakEffect:
     def test(self, theta: float) -> Test:
         """The test that the effect is ``theta``."""
         tests = [self.form.test(self.j, theta)]
-        if self.form.is_overidentified:
-            gaps = [replace(fit, theta=fit.theta - theta) for fit in self._with_and_without_bias]
-            tests.append(least_significant(gaps))
+        if self._by_t_test:
+            tests.append(least_significant(self._by_t_test, theta))
         return max(tests, key=lambda test: test.pvalue)
 
     def accepted(self, alpha: float) -> list[tuple[float, float]]:
         """Intervals, which may overlap, of the values that the test accepts."""
         intervals = list(self.anderson_rubin(alpha).intervals)
-        if self.form.is_overidentified:
-            intervals.append(outer_limits(self._with_and_without_bias, alpha))
+        if self._by_t_test:
+            intervals.append(outer_limits(self._by_t_test, alpha))
         return intervals
 
     def span(self, alpha: float) -> tuple[float, float]:
@@ -65,12 +77,16 @@ class WeakEffect:
         return self._shown(projected(g, self.test, self.accepted(alpha), self.estimate, self.se))
 
     @cached_property
-    def _with_and_without_bias(self) -> list[Estimates]:
-        biased = Estimates(np.array([self.estimate]), np.array([[self.se**2]]), self.df)
+    def _by_t_test(self) -> list[Estimates]:
+        """The estimates whose t tests must also reject."""
+        fit = self.fit
+        if not self.form.is_overidentified:  # only a t test allows for rare events
+            c = critical_value(USUAL_ALPHA, fit.df)
+            return [fit] if is_lengthened(fit.V[0], fit.variance_slopes, c).item() else []
         unbiased = self.form.unbiased()
         if unbiased is None:  # Anderson and Rubin's set is then unbounded
-            return [biased]
-        return [biased, replace(unbiased.select([self.j]), df=self.df)]
+            return [fit]
+        return [fit, replace(unbiased.select([self.j]), df=fit.df)]
 
     def _shown(self, row: dict[str, float]) -> dict[str, float]:
         """Only without spare instruments is the test's statistic the square of a t ratio."""

@@ -1,6 +1,7 @@
 """Functions of a fit's coefficients: their covariance, and two better intervals than its own."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -44,8 +45,7 @@ def carried_over(expression: str, names: Sequence[str], fit: Estimates) -> OwnTe
     if found is None:
         return None
     index = delta_method(fit, found.gradient[None], np.array([found.value]), expression)
-    se = float(np.sqrt(index.V[0, 0]))
-    return partial(projected_t, found.g, found.value, se, own_df(index))
+    return partial(projected_t, found.g, replace(index, df=own_df(index)))
 
 
 def own_df(single: Estimates) -> float:

@@ -14,7 +14,7 @@ from companion.arrays import Array
 from companion.errors import IdentificationError, InputError, listing
 from companion.inference.estimates import Estimates
 from companion.inference.hypotheses import Test, critical_value, joint_test
-from companion.inference.rare_events import margin_of_error, raised_variance
+from companion.inference.rare_events import is_lengthened, margin_of_error, raised_variance
 from companion.numerics.linear import unit_rows
 from companion.results.combinations import OwnTest, carried_over, delta_method, own_df, skewed_ratio
 from companion.results.expressions import value_and_gradient
@@ -200,9 +200,7 @@ class Result(Displayed):
 
     def _why_lopsided(self, alpha: float) -> list[str]:
         c = critical_value(alpha, self._df)
-        V = self._se() ** 2
-        slope = abs(self._inputs.variance_slopes)
-        widened = margin_of_error(V, slope, c) > c * np.sqrt(V)
+        widened = is_lengthened(self._se() ** 2, self._inputs.variance_slopes, c)
         if not widened.any():
             return []
         return [

@@ -44,6 +44,7 @@ def test_every_route_to_the_interval_agrees():
         assert fit.wald_test(f"t = {end}").pvalue == pytest.approx(0.05)
     assert_allclose(fit.marginal_effects().conf_int().loc["t"], ends)
     assert_allclose(fit.combination("-2 * t").conf_int(), [-2 * ends[::-1]])
+    assert_allclose(fit.combination("exp(t)").conf_int(), [np.exp(ends)])
 
 
 def test_units_and_direction_do_not_matter():
@@ -63,6 +64,35 @@ def test_a_joint_test_of_small_groups_keeps_its_size_in_any_coding():
     assert cp.ols("y ~ C(level, contr.sum)", data).wald_test("level").pvalue == pytest.approx(
         pvalue
     )
+
+
+def test_copies_of_a_row_in_one_cluster_are_one_event():
+    data = without_events().assign(person=np.arange(2000))
+    copies = cp.ols("y ~ t + x", pd.concat([data] * 5), cluster="person")
+    assert_allclose(copies.conf_int(), cp.ols("y ~ t + x", data).conf_int(), rtol=0.01)
+
+
+def test_a_group_without_failures_is_lengthened_downwards():
+    data = placebo(0, rate=0.1)
+    fit = cp.ols("y ~ t", data.assign(y=np.maximum(data["y"], data["t"])))
+    assert fit.params["t"] - fit.conf_int().loc["t", "lower"] > 0.035  # Wilson's is 0.037
+
+
+def test_large_events_elsewhere_do_not_lengthen_an_interval():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"t": np.arange(3000) < 300, "city": np.arange(3000) >= 2900})
+    data["y"] = rng.poisson(np.where(data["city"], 1000, 0.4))
+    fit = cp.ols("y ~ t + city", data)
+    assert np.ptp(fit.conf_int().loc["t"]) == pytest.approx(2 * 1.97 * fit.bse["t"], rel=0.01)
+
+
+@pytest.mark.parametrize("take_up", [0.9, 0.4])
+def test_an_instrument_with_no_events_is_not_significant(take_up):
+    data = without_events()
+    data["d"] = data["t"] * (np.arange(2000) < 100 * take_up)
+    fit = cp.iv("y ~ d", data, instruments="t")
+    assert fit.pvalues["d"] == pytest.approx(cp.ols("y ~ t", data).pvalues["t"], rel=0.1)
+    assert fit.wald_test(f"d = {fit.conf_int().loc['d', 'upper']}").pvalue == pytest.approx(0.05)
 
 
 @pytest.mark.parametrize(("rate", "cov"), [(0.3, "jackknife"), (0.01, "robust")])

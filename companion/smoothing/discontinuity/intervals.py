@@ -4,7 +4,7 @@ Residuals come from a polynomial of the given degree on each side, within h of t
 variance is NaN if that polynomial cannot do without some row or cluster.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations_with_replacement
 
@@ -209,7 +209,7 @@ class EffectTests:
     def test(self, theta: float) -> Test:
         if self.by_anderson_rubin:
             return self._anderson_rubin_test(theta)
-        return least_significant([replace(fit, theta=fit.theta - theta) for fit in self.effects])
+        return least_significant(self.effects, theta)
 
     def limits(self, alpha: float) -> tuple[float, float]:
         """The lowest and highest values that ``test`` accepts."""
