@@ -8,9 +8,10 @@ import pandas as pd
 
 from companion.arrays import Array, Mask, Matrix, cluster_sums
 from companion.censoring import latent
+from companion.censoring.cuts import check_cuts
 from companion.censoring.fieller import FiellerResult, with_fieller
 from companion.censoring.limits import Limit, Limits
-from companion.errors import IdentificationError, Notes
+from companion.errors import IdentificationError
 from companion.inference.covariance import likelihood_estimates
 from companion.inference.estimates import Estimates
 from companion.inference.incidental import warn_if_crowded
@@ -18,13 +19,11 @@ from companion.inputs.design import build
 from companion.inputs.formula import Side, parse, plain
 from companion.inputs.frame import Frame
 from companion.inputs.sample import Sample, prepare
-from companion.numerics import normal
 from companion.numerics.basis import orthogonalise, require_spare_rows
 from companion.numerics.indices import row_gradients
 from companion.numerics.likelihood import IndexLikelihood, Terms
 from companion.numerics.newton import NoMaximum, newton
 
-MOST_ABSENT = 15  # expected rows: all are absent by chance in under one sample in a million
 MAX_SIGMA_RATIO = 100  # to the OLS residuals; past it the fit is an exponential or a uniform
 
 
@@ -74,7 +73,8 @@ def truncated(
 
     .. math:: f(y \mid X) = \frac{1}{\sigma}\,\phi\Big(\frac{y - X'\beta}{\sigma}\Big) \Big/ \Phi(c)
 
-    Rows at or beyond a limit are dropped and counted. Options are as in :func:`tobit`.
+    Rows at or beyond a limit are dropped and counted. If the outcome is rounded, put a limit
+    halfway between two values: 64.5 if the lowest allowed is 65. Options are as in :func:`tobit`.
     A coefficient's distribution is skewed when much is cut off, so its interval and p-value are
     Fieller's, except under ``cov="robust"``. The interval need not be symmetric, or finite. The
     same goes for linear combinations, and for predictions and effects with ``kind="latent"``.
@@ -107,7 +107,7 @@ def truncated(
             "logarithm, with the logarithms of the limits (None for a limit of zero)."
         ) from None
 
-    _warn_of_empty_ends(name, y, low, high, basis.Q @ theta[:-1], np.exp(theta[-1]), sample.notes)
+    check_cuts(name, y, low, high, basis.Q @ theta[:-1], np.exp(theta[-1]), sample)
     bias = "sigma and the slopes are biased towards zero"
     warn_if_crowded(sample, basis.rank, bias, "The intervals do not allow for that.")
 
@@ -128,27 +128,6 @@ def truncated(
         _default_kind="truncated",
     )
     return with_fieller(result) if isinstance(result, FiellerResult) else result
-
-
-def _warn_of_empty_ends(
-    name: str, y: Array, left: Array, right: Array, mu: Array, sigma: float, notes: Notes
-) -> None:
-    """A limit that was set too far out leaves a stretch where the fit expects rows in vain."""
-    step = np.diff(np.unique(y)).min()  # so that counts may start at one
-    low = normal.cdf((left - mu) / sigma)
-    high = normal.cdf((right - mu) / sigma)
-    ends = [
-        ("left", y.min(), left, normal.cdf((y.min() - step - mu) / sigma) - low),
-        ("right", y.max(), right, high - normal.cdf((y.max() + step - mu) / sigma)),
-    ]
-    for side, end, limit, chance in ends:
-        expected = np.sum(chance[chance > 0] / (high - low)[chance > 0])
-        if np.isfinite(limit).all() and expected > MOST_ABSENT:
-            notes.warn(
-                f"{name!r} stops at {end:g}, but the fit expects {expected:,.0f} rows between that "
-                f"and the {side} limit. If the sample was cut there, move the limit to the cut. "
-                "If not, the errors are not normal."
-            )
 
 
 def _with_effective_clusters(

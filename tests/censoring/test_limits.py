@@ -207,14 +207,25 @@ def test_the_advice_on_two_values_works(mroz):
 
 
 def test_a_forgotten_truncation_limit_is_noticed():
-    x, e = np.random.default_rng(0).normal(size=(2, 2000))
+    x, e = np.random.default_rng(0).normal(size=(2, 20_000))
     data = pd.DataFrame({"x": x, "y": 1.5 + x + e}).query("1 < y < 4")
-    with pytest.warns(cp.InferenceWarning, match="stops at 1.00.*left limit"):
+    with pytest.warns(cp.InferenceWarning, match=r"stops at 1.00.*left=0"):
         cp.truncated("y ~ x", data, right=4)
-    with pytest.warns(cp.InferenceWarning, match="right limit"):
+    with pytest.warns(cp.InferenceWarning, match="right=5"):
         cp.truncated("y ~ x", data, left=1, right=5)
     assert not cp.truncated("y ~ x", data, left=1, right=4).notes
     assert not cp.truncated("y ~ x", pd.DataFrame({"x": x, "y": 20 + x + e})).notes
+
+
+@pytest.mark.parametrize("left", [0, 64.99, 65])
+def test_the_advice_for_a_rounded_outcome_recovers_the_slope(left):
+    x, e = np.random.default_rng(0).normal(size=(2, 6000))
+    data = pd.DataFrame({"x": x, "y": np.round(66 + x + 2.5 * e)}).query("y >= 65")
+    advised = 65.5 if left == 65 else 64.5  # the rows at a limit are dropped
+    with pytest.warns(cp.InferenceWarning, match=f"pass left={advised}"):
+        cp.truncated("y ~ x", data, left=left)
+    lower, upper = cp.truncated("y ~ x", data, left=advised).conf_int().loc["x"]
+    assert lower < 1 < upper
 
 
 @pytest.mark.filterwarnings("ignore:'hours' stops at 100")
