@@ -11,7 +11,7 @@ import numpy as np
 from scipy import special
 
 from companion.arrays import Array, Codes, cluster_sums, dummies
-from companion.highdim.controls import standardised
+from companion.highdim.controls import DETERMINED, standardised
 from companion.highdim.dml.blocks import zheng_statistic
 from companion.highdim.dml.effects import SAME, Effects
 from companion.highdim.dml.problem import COMMON_SHARE, ROWS_PER_SLOPE, Problem
@@ -22,7 +22,7 @@ from companion.inference.absorbed import is_nested
 FALSE_SLOPES = 0.002  # about the chance that noise alone gets such slopes fitted
 FEW_LEVELS = 6  # with no more, the learners find the slopes one by one, and for each arm
 MOST_SETS = 3  # of slopes, each for one control and one factor
-CONFOUNDS = 1.96  # the t ratio past which the outcome's slopes go with the treatment's
+CONFOUNDS = 1.645  # a 10% test that they move the estimate, since a miss costs more than a find
 ROWS_PER_LEVEL = 4  # with fewer, a level's own line leaves next to nothing to compare
 MOST_CELLS = 10_000_000  # of such slopes: past this a fit would take many minutes
 
@@ -43,9 +43,12 @@ def with_level_slopes(problem: Problem, by_arm: bool) -> Problem:
             problem.sample.notes.warn(
                 f"The slope of {problem.columns[j]!r} differs between {codes.max() + 1:,} levels "
                 "of a factor, in both equations. Those are too many slopes for dml, so expect "
-                "bias. Compare cp.ols with that interaction."
+                "bias. Take each level's own line out of every variable first."
             )
             break
+        problem.sample.notes.append(
+            f"{problem.columns[j]!r} has its own slope in each of {codes.max() + 1:,} levels."
+        )
         slopes = _slopes(codes, Z[:, j], problem.cluster)
         effects = replace(effects, columns=np.hstack([effects.columns, slopes]))
         problem = replace(problem, effects=effects)
@@ -69,36 +72,47 @@ def _needed_slopes(
     if not candidates:
         return None
 
-    e, d = _residuals(problem, Z)
+    y, d = _residuals(problem, Z)
     statistics = {}
-    tested = 0
     for f in candidates:
         codes = named[f]
-        cluster = None if is_nested(codes, problem.cluster) else problem.cluster
         within = Z - (cluster_sums(Z, codes) / np.bincount(codes)[:, None])[codes]
         for j in np.flatnonzero(abs(within).max(axis=0) > SAME).tolist():
-            tested += 1
-            if not unlearnable[f] or _confounds(e, d, within[:, j], codes):
-                statistics[f, j] = zheng_statistic((e * within[:, j])[:, None], codes, cluster)
+            statistics[f, j] = _evidence(y, d, within[:, j], codes, problem)
     if not statistics:
         return None
     f, j = max(statistics, key=lambda pair: statistics[pair])
-    return (named[f], j) if statistics[f, j] > -special.ndtri(FALSE_SLOPES / tested) else None
+    is_clear = statistics[f, j] > -special.ndtri(FALSE_SLOPES / len(statistics))
+    return (named[f], j) if is_clear else None
+
+
+def _evidence(y: Array, d: Array, z: Array, codes: Codes, problem: Problem) -> float:
+    """How clearly the outcome's slope on z differs by level. It is about normal if it does not.
+
+    Errors that run on within a cluster look like a slope of its own. So slopes that no learner
+    would be offered count only if they also move the estimate, by Hausman's test.
+    """
+    z = times_roots(z, problem.weights)
+    squares = np.maximum(np.bincount(codes, z * z), SAME)
+    d_slopes = np.bincount(codes, d * z) / squares
+    d_left = d - d_slopes[codes] * z
+    if d_left @ d_left <= DETERMINED * (d @ d):
+        return 0
+    e = y - d * (d_left @ y) / (d_left @ d_left)  # with the effect that allows for such slopes
+
+    if _is_unlearnable(codes, problem.cluster):
+        # Each level's part in the bias from leaving them out, and in the noise of that effect.
+        bias = d_slopes * np.bincount(codes, e * z)
+        noise = np.bincount(codes, e * d_left) * (d_slopes**2 @ squares) / (d_left @ d_left)
+        if abs(bias.mean()) <= CONFOUNDS * np.std(bias - noise) / np.sqrt(len(bias) - 1):
+            return 0
+    cluster = None if is_nested(codes, problem.cluster) else problem.cluster
+    return zheng_statistic((e * z / max(e.std(), SAME))[:, None], codes, cluster)
 
 
 def _is_unlearnable(codes: Codes, cluster: Codes | None) -> bool:
     """Whether the learners see few of this factor's dummies, or none."""
     return is_nested(codes, cluster) or bool(codes.max() >= 1 / COMMON_SHARE)
-
-
-def _confounds(e: Array, d: Array, z: Array, codes: Codes) -> bool:
-    """Whether the levels' slopes on z in the residuals e go with those in d.
-
-    Errors that run on within a cluster look like slopes of its own, but only these would bias.
-    """
-    squares = np.maximum(np.bincount(codes, z * z), SAME)
-    products = np.bincount(codes, e * z) * np.bincount(codes, d * z) / squares
-    return bool(abs(products.mean()) > CONFOUNDS * products.std() / np.sqrt(len(products) - 1))
 
 
 def _slopes(codes: Codes, z: Array, cluster: Codes | None) -> Array:
@@ -107,21 +121,18 @@ def _slopes(codes: Codes, z: Array, cluster: Codes | None) -> Array:
     If they got only its far-out rows, their line would differ wildly from fold to fold.
     """
     levels = dummies(codes).toarray()
-    if is_nested(codes, cluster):  # without a fold's levels, the differences would hold the line
+    if _is_unlearnable(
+        codes, cluster
+    ):  # without a fold's levels, the differences would hold the line
         return np.asarray(levels * z[:, None])
     differences = levels[:, 1:] - levels[:, 1:].mean(axis=0)
     return np.asarray(differences * z.clip(-CAP, CAP)[:, None])
 
 
 def _residuals(problem: Problem, Z: Array) -> tuple[Array, Array]:
-    """What the effects and the controls' lines leave of the outcome and of the arm, weighted.
-
-    The arm is the treatment or any instrument. The outcome is taken net of it too.
-    """
-    w = problem.weights
+    """What the effects and the controls' lines leave of Y, and of the treatment or instrument."""
     T, _, _ = standardised(problem.T[:, [0, -1]])
-    T = times_roots(problem.within(T), w)
-    X = times_roots(problem.within(Z), w)
+    T = times_roots(problem.within(T), problem.weights)
+    X = times_roots(problem.within(Z), problem.weights)
     y, d = (T - X @ np.linalg.lstsq(X, T, rcond=SAME)[0]).T
-    e = y - d * (d @ y) / max(d @ d, SAME)
-    return times_roots(e / max(e.std(), SAME), w), times_roots(d, w)
+    return y, d

@@ -116,7 +116,8 @@ def solve_average(a: Array, b: Array, alpha: Array, e: Array, problem: Problem, 
     for codes in () if problem.effects is None else problem.effects.factors:
         for _ in range(2):  # each pass divides by the root of 1 - leverage
             errors = stretched(errors, codes, problem.cluster, problem.w)
-    parts = np.column_stack([w * a, w * (b + alpha * (errors[:, 0] - e))])
+    errors = errors[:, 0] / _share_left(alpha, problem)
+    parts = np.column_stack([w * a, w * (b + alpha * (errors - e))])
     t = cluster_sums(parts, problem.cluster)
     # If a few units hold most of the weight, the variance rests on those few.
     _, df = _leave_out((w > 0) * problem.within(alpha), e, problem)
@@ -126,6 +127,14 @@ def solve_average(a: Array, b: Array, alpha: Array, e: Array, problem: Problem, 
     share = cluster_sums(w[:, None], problem.cluster) / w.sum()
     deviations = (t - share * [score.A, score.B]) * inflation(share)
     return replace(score, V=deviations.T @ deviations)
+
+
+def _share_left(alpha: Array, problem: Problem) -> float:
+    """How much of the contrast between the arms survives slopes that only the outcome was given."""
+    if problem.effects is None or not problem.effects.columns.size:
+        return 1.0
+    treated = problem.w * (alpha > 0)
+    return min(float(treated @ problem.within(alpha) / (treated @ alpha)), 1.0)
 
 
 def first_stage_f(d: Array, z: Array, score: Score, problem: Problem, w: Array) -> float:

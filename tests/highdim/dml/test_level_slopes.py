@@ -56,6 +56,28 @@ def test_levels_too_rare_for_dummies_get_their_slopes():
     assert abs(fit.params["d"] - known.params["d"]) < known.bse["d"] / 4
 
 
+@pytest.mark.parametrize("cluster", [None, "site"])
+def test_slopes_that_make_most_of_the_treatment_are_found_in_short_levels(cluster):
+    data = rare_levels(2.5, n=750)
+    known = cp.ols("y ~ d + x:C(site)", data, absorb="site")
+    fit = cp.dml("y ~ d", data, controls="C(site) + x", cluster=cluster, repeats=1)
+    assert abs(fit.params["d"] - known.params["d"]) < known.bse["d"]
+    assert "'x' has its own slope in each of 150 levels." in fit.notes
+
+
+def test_an_average_effect_pays_for_the_slopes_as_least_squares_does():
+    rng = np.random.default_rng(0)
+    site = np.arange(900) % 60
+    female = rng.integers(2, size=900)
+    c = rng.uniform(-1, 1, 60)[site] * (2 * female - 1)
+    d = 1.0 * (rng.random(900) < 0.5 + 0.4 * c)
+    data = pd.DataFrame({"site": site, "female": female, "d": d})
+    data["y"] = d + 2 * c + rng.normal(size=900)
+    known = cp.ols("y ~ d + female:C(site)", data, absorb="site", cluster="site")
+    fit = cp.dml("y ~ d", data, controls="female + C(site)", cluster="site", model="ate", repeats=1)
+    assert fit.bse["d"] == pytest.approx(known.bse["d"], rel=0.1)
+
+
 def test_only_slopes_that_confound_are_worth_a_warning_when_too_many(monkeypatch):
     monkeypatch.setattr(level_slopes, "MOST_CELLS", 1000)
     options = {"controls": "C(site) + x", "learner": "series", "repeats": 1}
