@@ -124,6 +124,7 @@ class Frame(dict[str, Any]):
             raise InputError(
                 f"Column {name!r} holds labels ({listing(values.levels, 3)}) where numbers are "
                 "needed. Recode it by naming the label that counts as 1, for example as "
-                f"data[{name!r}] == {values.levels[-1]!r}."
+                f"(data[{name!r}] == {values.levels[-1]!r}).where(data[{name!r}].notna()), which "
+                "keeps any blanks."
             )
         return np.asarray(values, dtype=float)

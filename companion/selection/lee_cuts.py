@@ -52,14 +52,17 @@ def bias_of_sums(trial: Experiment, cuts: Cuts) -> Array:
     sizes = effective_sizes(trial.cell, trial.D, trial.w)
     binomial = cuts.always * abs(1 - cuts.always)  # rounding can put a rate past one
     se = np.sqrt(_design_effect(trial, cuts) * binomial * np.sum(1 / sizes, axis=1))
-    reach = (2 - 1 / np.sqrt(len(se))) * se
+    weights = trial.shares * cuts.always
+    effective_cells = weights.sum() ** 2 / (weights @ weights)
+    further = (1 - 1 / np.sqrt(effective_cells)) * se
 
     bias = np.zeros(len(se))
     for x, (y, mass) in _trimmed_arms(trial, cuts.is_trimmed, cuts.keeps_low):
+        kept = cuts.always[x]
+        step = max(min(se[x], kept, mass.sum() - kept), 0) + further[x]
+        mass = np.append(mass[:-1], mass[-1] + step)  # so that the sum runs on past the last row
         masses = np.append(0, mass.cumsum())
         sums = np.append(0, np.cumsum(mass * abs(y - y[0])))
-        kept = cuts.always[x]
-        step = max(min(reach[x], kept, masses[-1] - kept), 0)
         below, at, above = np.interp([kept - step, kept, kept + step], masses, sums)
         bias[x] = (below + above) / 2 - at
     return bias

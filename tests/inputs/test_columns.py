@@ -72,7 +72,7 @@ def test_a_labelled_outcome_is_recoded_as_advised(labels):
     data["y"] = pd.Categorical.from_codes(data["inlf"], labels)
     with pytest.raises(cp.InputError) as caught:
         cp.ols("y ~ educ", data)
-    level = ast.literal_eval(re.search(r"== (.*)\.$", str(caught.value))[1])
+    level = ast.literal_eval(re.search(r"== (.*)\)\.where", str(caught.value))[1])
     assert_array_equal(data["y"] == level, data["inlf"])
 
 

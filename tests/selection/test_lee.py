@@ -1,5 +1,7 @@
 """Lee's bounds against slow obvious versions, closed forms and a peer."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -304,6 +306,28 @@ def test_small_cells_with_a_gap_at_the_cut_cover():
         data["s"] = u < 0.6 + 0.2 * data["d"]
         covered += cp.lee_bounds("y ~ d", data, selected="s", by="cell").interval()[1] >= 0
     assert covered >= 18
+
+
+def test_small_cells_with_a_rare_outcome_cover():
+    """A tenth fail and a tenth are trimmed, so the upper bound is 1 - 0.9."""
+    row = np.arange(3000)
+    covered = 0
+    for seed in range(20):
+        u, e = np.random.default_rng(seed).random((2, 3000))
+        data = pd.DataFrame({"d": row % 2, "cell": row // 30, "y": 1.0 * (e < 0.9)})
+        data["s"] = u < 0.9 + 0.1 * data["d"]
+        covered += cp.lee_bounds("y ~ d", data, selected="s", by="cell").interval()[1] >= 0.1
+    assert covered >= 17
+
+
+def test_the_advice_to_recode_labels_keeps_the_unselected(trial):
+    passed = 1.0 * (trial["y"] > 0).where(trial["y"].notna())
+    data = trial.assign(y=passed.map({0: "no", 1: "yes"}))
+    with pytest.raises(cp.InputError, match="Recode") as error:
+        cp.lee_bounds("y ~ d", data)
+    advice = re.search(r"for example as (.*), which", str(error.value))[1]
+    fit = cp.lee_bounds("y ~ d", data.assign(y=eval(advice)))
+    assert_allclose(fit.tidy(), cp.lee_bounds("y ~ d", trial.assign(y=passed.astype(float))).tidy())
 
 
 def test_losing_most_of_the_unselected_rows_is_warned_of(trial):

@@ -96,7 +96,8 @@ class DiscontinuityResult(Result):
         """Test that the density of the running variable does not jump, in the rows used.
 
         A jump suggests that units choose their side. The default ``window`` follows the normal
-        reference rule, but reaches at most halfway to the nearer end of the data.
+        reference rule, but reaches at most halfway to the nearer end of the data. Test before
+        removing any rows near the cutoff, since the hole would count as missing density.
         """
         require_window("window", window)
         rows = self._rows
