@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 from scipy import special
 
-from companion.arrays import Array, Codes, cluster_sums, dummies
+from companion.arrays import Array, Codes, cluster_sums, constant_within, dummies
 from companion.highdim.controls import DETERMINED, standardised
 from companion.highdim.dml.blocks import zheng_statistic
 from companion.highdim.dml.effects import SAME, Effects
@@ -23,6 +23,7 @@ FALSE_SLOPES = 0.002  # about the chance that noise alone gets such slopes fitte
 FEW_LEVELS = 6  # with no more, the learners find the slopes one by one, and for each arm
 MOST_SETS = 3  # of slopes, each for one control and one factor
 CONFOUNDS = 1.645  # a 10% test that they move the estimate, since a miss costs more than a find
+MANY_RARE = 0.25  # of the rows, in levels too rare to get dummies
 ROWS_PER_LEVEL = 4  # with fewer, a level's own line leaves next to nothing to compare
 MOST_CELLS = 10_000_000  # of such slopes: past this a fit would take many minutes
 
@@ -39,6 +40,13 @@ def with_level_slopes(problem: Problem, by_arm: bool) -> Problem:
         if needed is None:
             break
         codes, j = needed
+        if _is_unlearnable(codes, problem.cluster) and _is_panel(codes, effects, Z, problem):
+            problem.sample.notes.warn(
+                f"A slope on {problem.columns[j]!r} for each of {codes.max() + 1:,} units would "
+                "move the estimate. Either their trends differ, or the effect changes over time "
+                "and such slopes would absorb it. None is fitted unless you write the interaction."
+            )
+            break
         if len(Z) * codes.max() > MOST_CELLS:
             problem.sample.notes.warn(
                 f"The slope of {problem.columns[j]!r} differs between {codes.max() + 1:,} levels "
@@ -107,12 +115,32 @@ def _evidence(y: Array, d: Array, z: Array, codes: Codes, problem: Problem) -> f
         if abs(bias.mean()) <= CONFOUNDS * np.std(bias - noise) / np.sqrt(len(bias) - 1):
             return 0
     cluster = None if is_nested(codes, problem.cluster) else problem.cluster
-    return zheng_statistic((e * z / max(e.std(), SAME))[:, None], codes, cluster)
+    # Each level counts alike, or one large level would hide all the small ones.
+    products = e * z / max(e.std(), SAME)
+    sizes = np.sqrt(np.maximum(np.bincount(codes, products**2), SAME))
+    return zheng_statistic((products / sizes[codes])[:, None], codes, cluster)
 
 
 def _is_unlearnable(codes: Codes, cluster: Codes | None) -> bool:
-    """Whether the learners see few of this factor's dummies, or none."""
-    return is_nested(codes, cluster) or bool(codes.max() >= 1 / COMMON_SHARE)
+    """Whether the learners see none of this factor's dummies, or none for many of the rows."""
+    shares = np.bincount(codes) / len(codes)
+    return is_nested(codes, cluster) or bool(shares[shares < COMMON_SHARE].sum() > MANY_RARE)
+
+
+def _is_panel(units: Codes, effects: Effects, Z: Array, problem: Problem) -> bool:
+    """Whether the unit and a period fix the treatment, as they do a state's law.
+
+    A period is a factor or a control whose values are so few that one unit could have them all.
+    """
+    arm = problem.T[:, -1:]
+    most_rows = np.bincount(units).max()
+    for column in [*effects.factors, *Z.T]:
+        values, period = np.unique(column, return_inverse=True)
+        if len(values) <= most_rows:
+            _, cells = np.unique(units * len(values) + period, return_inverse=True)
+            if constant_within(arm, cells)[0].all():
+                return True
+    return False
 
 
 def _slopes(codes: Codes, z: Array, cluster: Codes | None) -> Array:

@@ -65,6 +65,30 @@ def test_slopes_that_make_most_of_the_treatment_are_found_in_short_levels(cluste
     assert "'x' has its own slope in each of 150 levels." in fit.notes
 
 
+@pytest.mark.parametrize("small", [59, 149])
+def test_one_large_level_does_not_hide_the_small_ones_slopes(small):
+    rng = np.random.default_rng(0)
+    site = np.append(np.zeros(600, int), 1 + np.arange(600) % small)
+    x, v, e = rng.normal(size=(3, 1200))
+    c = rng.normal(size=1 + small)[site] * x
+    data = pd.DataFrame({"site": site, "x": x, "d": c + v, "y": c + v + c + e})
+    known = cp.ols("y ~ d + x:C(site)", data, absorb="site")
+    fit = cp.dml("y ~ d", data, controls="C(site) + x", repeats=1)
+    assert abs(fit.params["d"] - known.params["d"]) < known.bse["d"]
+
+
+def test_a_growing_effect_in_a_panel_is_not_taken_for_trends():
+    state, year = np.divmod(np.arange(1000), 20)
+    d = 1.0 * (state < 25) * (year >= 10)
+    x, e = np.random.default_rng(0).normal(size=(2, 1000))
+    y = d * (year - 9) / 5 + x + e
+    data = pd.DataFrame({"state": state, "year": year, "x": x, "d": d, "y": y})
+    known = cp.ols("y ~ d + x", data, absorb=["state", "year"], cluster="state")
+    with pytest.warns(cp.InferenceWarning, match="'year' for each of 50 units"):
+        fit = cp.dml("y ~ d", data, controls="x + year + C(state)", cluster="state", repeats=1)
+    assert fit.params["d"] > known.params["d"] - 2 * known.bse["d"]
+
+
 def test_an_average_effect_pays_for_the_slopes_as_least_squares_does():
     rng = np.random.default_rng(0)
     site = np.arange(900) % 60
