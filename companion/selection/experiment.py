@@ -81,6 +81,17 @@ class Experiment:
         gaps = self.rates[:, 1] - self.rates[:, 0]
         return np.where(abs(gaps) < ROUNDING, 0, gaps)
 
+    @cached_property
+    def coarseness(self) -> float:
+        """How much of the mean distance between two outcomes is due to a single gap.
+
+        It is 1 for yes or no, and near 0 for a continuous outcome.
+        """
+        values, counts = np.unique(self.Y.compress(self.S), return_counts=True)
+        below = counts.cumsum()[:-1] / counts.sum()
+        parts = np.diff(values) * below * (1 - below)
+        return float(parts.max() / parts.sum())
+
     def means(self, values: Array | Mask) -> Array:
         """A row for each cell, with the mean among its controls and that among its treated."""
         totals = np.bincount(self.arm, self.w * values)

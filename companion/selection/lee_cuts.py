@@ -1,8 +1,8 @@
 """Where each cell is trimmed for one of Lee's bounds, and the bias that noise there causes.
 
-The sum that is kept is convex in the share that is kept, so noise raises it on average (Jensen's
-inequality). That bias is of the order of one over a cell's size, and so does not average out
-over many cells (Chapter 15).
+The sum of the lowest values is convex in the share that is kept, so noise raises it on average
+(Jensen's inequality). It lowers that of the highest. Either way the bound moves inwards, by an
+amount that depends on a cell's size, and so does not average out over many cells (Chapter 15).
 """
 
 from collections.abc import Iterator
@@ -43,10 +43,10 @@ def find_cuts(trial: Experiment, raises: Mask, side: int) -> Cuts:
 
 
 def bias_of_sums(trial: Experiment, cuts: Cuts) -> Array:
-    """For each cell, the kept sum's average at some way to either side, less its value.
+    """For each cell, the kept sum's mean at a step to either side of the cut, less its value there.
 
-    A standard error is the right distance if the outcome is smooth at the cut. At a gap, as between
-    no and yes, it finds under half of the bias, and over many cells that adds up. So the distance
+    A standard error is the right step if the outcome is smooth at the cut. At a gap, as between
+    no and yes, it finds under half of the bias, and over many cells that adds up. So the step
     rises towards two with their number.
     """
     sizes = effective_sizes(trial.cell, trial.D, trial.w)
@@ -55,11 +55,13 @@ def bias_of_sums(trial: Experiment, cuts: Cuts) -> Array:
     weights = trial.shares * cuts.always
     effective_cells = weights.sum() ** 2 / (weights @ weights)
     further = (1 - 1 / np.sqrt(effective_cells)) * se
+    past_the_end = further * trial.coarseness  # a rare outcome has its gap near one end
 
     bias = np.zeros(len(se))
     for x, (y, mass) in _trimmed_arms(trial, cuts.is_trimmed, cuts.keeps_low):
         kept = cuts.always[x]
-        step = max(min(se[x], kept, mass.sum() - kept), 0) + further[x]
+        room = max(min(kept, mass.sum() - kept), 0) + past_the_end[x]
+        step = min(se[x] + further[x], room)
         mass = np.append(mass[:-1], mass[-1] + step)  # so that the sum runs on past the last row
         masses = np.append(0, mass.cumsum())
         sums = np.append(0, np.cumsum(mass * abs(y - y[0])))
