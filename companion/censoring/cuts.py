@@ -12,7 +12,11 @@ MOST_ABSENT = 15  # expected rows: all are absent by chance in under one sample 
 def check_cuts(
     name: str, y: Array, left: Array, right: Array, mu: Array, sigma: float, sample: Sample
 ) -> None:
-    """Warn if the fit puts many rows between a fixed limit and the edge of the data."""
+    """Warn if the fit puts many rows between a fixed limit and the edge of the data.
+
+    If the outcome is rounded, that edge is half a step beyond its last value, and the limit can
+    miss it on either side.
+    """
     w = sample.unit_weights
     seen = np.exp(normal.interval((left - mu) / sigma, (right - mu) / sigma, orders=0)[0])
     values = np.unique(y)
@@ -31,9 +35,10 @@ def check_cuts(
         most = max(MOST_ABSENT, np.sqrt(len(y)))
         if is_rounded and abs(absent) > most:
             sample.notes.warn(
-                f"{name!r} stops at {end:g}, in steps of {abs(step):g}, which does not fit "
-                f"{side}={limit:g}. If it is rounded and was cut there, pass {side}={edge:g}. If "
-                "not, the errors are not normal."
+                f"{name!r} stops at {end:.12g}, in steps of {abs(step):g}, which does not fit "
+                f"{side}={limit:.12g}. If it was rounded and then cut there, pass "
+                f"{side}={edge:.12g}. If it was cut before rounding, keep the limit at that cut. "
+                "Otherwise the errors are not normal."
             )
         elif absent > most:
             sample.notes.warn(

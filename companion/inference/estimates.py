@@ -48,9 +48,9 @@ class Estimates:
 
     @cached_property
     def variance_slopes(self) -> Array:
-        """How fast each estimate's variance rises with its true value, if ``events`` are rare."""
+        """As from :meth:`RareEvents.slopes`, or zeros if there are no ``events``."""
         if self.events is None:
-            return np.zeros(len(self.theta))
+            return np.zeros((2, len(self.theta)))
         return self.events.slopes(self.V.diagonal())
 
     def with_covariance(self, V: Array) -> "Estimates":

@@ -9,7 +9,7 @@ from scipy import special
 from companion.arrays import Array
 from companion.errors import require_fraction
 from companion.inference.estimates import Estimates
-from companion.inference.rare_events import margin_of_error, raised_variance
+from companion.inference.rare_events import RareEvents, margins_of_error, variance_if_zero
 
 RANK_TOLERANCE = 1e-12  # of a correlation matrix's largest eigenvalue
 REPEAT = 1e-8  # a restriction this close to the others differs only by rounding
@@ -101,16 +101,23 @@ def joint_test(gaps: Estimates, *, or_largest_t: bool = False) -> Test:
     if len(distinct.theta) < len(gaps.theta):
         return test
     if distinct.events is not None and np.isfinite(distinct.V).all():
-        test = wald(distinct.theta, distinct.events.covariance_if_zero(distinct.theta, distinct.V))
+        test = _wald_with_events(distinct, distinct.events)
     reference = reference_for(distinct)
     if or_largest_t and _lacks_power(reference, gaps):
         return largest_t_test(gaps)
     return test if test.df < len(gaps.theta) else reference.test(test.statistic)
 
 
+def _wald_with_events(gaps: Estimates, events: RareEvents) -> Test:
+    """Wald's test with the covariance that it implies. One restriction agrees with its interval."""
+    if len(gaps.theta) > 1:
+        return wald(gaps.theta, events.covariance_if_zero(gaps.theta, gaps.V))
+    return wald(gaps.theta, variance_if_zero(gaps.theta, gaps.V, gaps.variance_slopes))
+
+
 def t_ratios(gaps: Estimates) -> Array:
     """Each estimate over the standard error that it would have if it were truly zero."""
-    variances = raised_variance(gaps.V.diagonal(), -gaps.theta * gaps.variance_slopes)
+    variances = variance_if_zero(gaps.theta, gaps.V.diagonal(), gaps.variance_slopes)
     return gaps.theta / np.sqrt(variances)
 
 
@@ -134,11 +141,11 @@ def least_significant(fits: list[Estimates], value: float = 0) -> Test:
 
 def outer_limits(fits: list[Estimates], alpha: float) -> tuple[float, float]:
     """The interval that goes with that test: the shortest that holds each estimate's own."""
-    sides = np.array([-1, 1])
     ends = []
     for fit in fits:
         c = critical_value(alpha, fit.df)
-        ends.append(fit.theta + sides * margin_of_error(fit.V[0], sides * fit.variance_slopes, c))
+        below, above = margins_of_error(fit.V[0], fit.variance_slopes, c)
+        ends += [fit.theta - below, fit.theta + above]
     return np.min(ends), np.max(ends)
 
 

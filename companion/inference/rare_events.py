@@ -4,10 +4,11 @@ A small group can have no event by chance. Its residuals are then all near zero,
 both low and precise. So, as in Wilson's interval for a proportion, a hypothesis is judged by the
 variance that the outcome would have if that hypothesis were true (Chapter 9).
 
-An estimate adds up w u Y over the rows, where u = x'Bc. If its true value is higher by delta, then
-each row's mean is higher by delta u / sum(w u^2). A row's variance is phi v, where v is p(1 - p)
-for yes or no, and otherwise the mean. The dispersion phi is that which gives the estimate its
-jackknife variance, so it allows for the size of an event and for events that come in clusters.
+An estimate adds up w u Y over the rows, where w is a row's weight. For one coefficient, u is the
+chapter's D-tilde over its sum of squares. If the true value is higher by delta, then each row's
+mean is higher by delta u / sum(w u^2). A row's variance is phi v, where v is p(1 - p) for yes or
+no, and otherwise the mean distance from the usual value. The dispersion phi is that which gives the
+estimate its jackknife variance, so it allows for events' sizes and for events in clusters.
 """
 
 from dataclasses import dataclass, replace
@@ -16,10 +17,10 @@ import numpy as np
 from scipy import linalg
 
 from companion.arrays import Array, Mask, Matrix
-from companion.numerics.linear import BLOCK_CELLS, gram, row_blocks
+from companion.numerics.linear import BLOCK_CELLS, gram, row_blocks, scale_rows
 
-# Of the estimated variance. A smaller rise is ignored, which leaves the usual 95% interval to any
-# group with about 16 events.
+# Only the part of a rise beyond this share of the estimated variance counts. That leaves the usual
+# 95% interval to any group with about 16 events.
 IGNORED = 0.5
 # The weight of all the rows in phi. They decide it only if an estimate's own rows have no events.
 POOLED = 1e-9
@@ -41,15 +42,20 @@ class RareEvents:
         return replace(self, loadings=self.loadings @ J.T)
 
     def slopes(self, variances: Array) -> Array:
-        """How fast each estimate's variance rises with its true value."""
+        """How fast each estimate's variance rises as its true value falls, and as it rises.
+
+        Rows whose variance would fall are left out, since a group without events has none to lose.
+        """
         w = self.w
-        slopes = np.zeros(len(variances))
-        for block in row_blocks(len(slopes), 1 + BLOCK_CELLS // len(w)):
+        slopes = np.zeros((2, len(variances)))
+        for block in row_blocks(len(variances), 1 + BLOCK_CELLS // len(w)):
             u = self.X @ self.loadings[:, block]
             squares = u * u
+            by_row = scale_rows(squares * u, self.v_slope)
+            rises = [w**2 @ np.maximum(side * by_row, 0) for side in (-1, 1)]
             with np.errstate(invalid="ignore"):  # an estimate that cannot vary gives 0 / 0
                 phi = self._dispersion(variances[block], squares)
-                slopes[block] = phi * ((w**2 * self.v_slope) @ (squares * u)) / (w @ squares)
+                slopes[:, block] = phi * rises / (w @ squares)
         return np.nan_to_num(slopes)
 
     def covariance_if_zero(self, theta: Array, V: Array) -> Array:
@@ -86,17 +92,19 @@ def rare_events(Y: Array, e: Array, X: Matrix, bread: Array, w: Array) -> RareEv
     return RareEvents(X, bread, w, v, direction, pooled_phi=float(e @ e / v.sum()))
 
 
-def raised_variance(V: Array, rise: Array) -> Array:
-    """The variance of single estimates, under a hypothesis that adds ``rise`` to it."""
+def variance_if_zero(theta: Array, V: Array, slopes: Array) -> Array:
+    """The variance V of single estimates, raised to what it would be if each were truly zero."""
+    downwards, upwards = slopes
+    rise = abs(theta) * np.where(theta > 0, downwards, upwards)
     return V + np.maximum(rise - IGNORED * V, 0)
 
 
-def margin_of_error(V: Array, slope: Array, c: Array) -> Array:
-    """The delta at which delta^2 = c^2 raised_variance(V, delta slope): a quadratic's root."""
-    middle = c**2 * slope / 2
+def margins_of_error(V: Array, slopes: Array, c: Array) -> Array:
+    """Below and above: the delta that is c such standard errors, which is a quadratic's root."""
+    middle = c**2 * slopes / 2
     return np.maximum(middle + np.sqrt(middle**2 + c**2 * (1 - IGNORED) * V), c * np.sqrt(V))
 
 
-def is_lengthened(V: Array, slope: Array, c: Array) -> Mask:
+def is_lengthened(V: Array, slopes: Array, c: Array) -> Mask:
     """Whether either end of the interval is further out than usual."""
-    return margin_of_error(V, abs(slope), c) > c * np.sqrt(V)
+    return np.asarray(margins_of_error(V, slopes, c).max(axis=0) > c * np.sqrt(V))

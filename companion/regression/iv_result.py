@@ -30,7 +30,7 @@ ANDERSON_RUBIN_NOTE = (
     " The endogenous regressors' intervals and p-values are Anderson-Rubin's{}, and so are those "
     "of any quantity that depends on one such coefficient alone."
 )
-OVERIDENTIFIED = ", widened to hold the t test's"
+WIDENED = ", widened to hold the t test's"
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -124,10 +124,9 @@ def label_iv(
     """Judge the instruments' strength, and label the fit."""
     F = min(form.conditional_f(j) for j in range(len(endogenous)))
     L = len(form.Pi)
-    is_strong = (STRONG if L == 1 else STRONG_BASE + STRONG_PER_INSTRUMENT * L) <= F
+    bar = STRONG if L == 1 else STRONG_BASE + STRONG_PER_INSTRUMENT * L
+    is_strong = bar <= min(F, *map(form.effective_f, range(len(endogenous))))
     by_anderson_rubin = not is_strong and bool(np.isfinite(fit.V).all())
-    if not is_strong:
-        _doubt(F, by_anderson_rubin, form, sample)
 
     at = [design.names.index(name) for name in endogenous]
     own = fit.select(at)
@@ -136,6 +135,10 @@ def label_iv(
         name: WeakEffect(form, j, replace(own.select([j]), df=df[j]))
         for j, name in enumerate(endogenous)
     }
+
+    if not is_strong:
+        is_widened = any(effect.by_t_test for effect in effects.values())
+        _doubt(F, by_anderson_rubin, is_widened, sample)
 
     details: dict[str, object] = {"First-stage F": F}
     if overidentification is not None:
@@ -165,10 +168,10 @@ def label_iv(
     return replace(result, _own_tests=own_tests)
 
 
-def _doubt(F: float, by_anderson_rubin: bool, form: ReducedForm, sample: Sample) -> None:
+def _doubt(F: float, by_anderson_rubin: bool, is_widened: bool, sample: Sample) -> None:
     strength = "weak" if F < WEAK else "not very strong"
     message = f"The instruments are {strength} (F = {F:.3g}), so standard errors may mislead."
     if by_anderson_rubin:
-        message += ANDERSON_RUBIN_NOTE.format(OVERIDENTIFIED if form.is_overidentified else "")
+        message += ANDERSON_RUBIN_NOTE.format(WIDENED if is_widened else "")
     report = sample.notes.append if F >= WEAK and by_anderson_rubin else sample.notes.warn
     report(message)

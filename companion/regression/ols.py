@@ -237,7 +237,8 @@ class OLSResult(IndexResult):
     def predict(self, data: pd.DataFrame | None = None, *, se: bool = False) -> Any:
         """X'b for the fitted rows or for ``data``. ``se=True`` adds errors and 95% intervals.
 
-        Absorbed effects are added in. A level that the fit never saw gives NaN.
+        Absorbed effects are added in. A level that the fit never saw gives NaN. The intervals
+        make no allowance for rare events, as those of ``average_prediction`` do.
         """
         if not self._absorbed:
             return self._indices.predict(identity, data, se)

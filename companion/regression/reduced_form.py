@@ -74,6 +74,11 @@ class ReducedForm:
         statistic = min(self.wald(a), self._pooled_wald(a)) if others else self.wald(a)
         return statistic / self.restrictions
 
+    def effective_f(self, j: int) -> float:
+        """The F of the combination that two stages use, which may not be the most precise one."""
+        regressor_alone = np.eye(self.Pi.shape[1])[1 + j]
+        return self._pooled_wald(regressor_alone) / len(self.Pi)
+
     def _pooled_wald(self, a: Array) -> float:
         """The same statistic with the slopes' average variance, as in the effective F.
 
@@ -99,7 +104,7 @@ class ReducedForm:
         return invert(lambda theta: self._statistic(j, theta) <= critical, edges, estimate)
 
     def unbiased(self) -> Estimates | None:
-        """Two-stage least squares without the bias that spare instruments give it.
+        """Two-stage least squares without the leading bias that spare instruments give it.
 
         The estimate solves S_DD theta = S_DY, where S = Pi' Z'Z Pi. The noise in Pi adds to S on
         average, and the spare instruments' share of that is taken out. None if the first stage is

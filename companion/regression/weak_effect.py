@@ -27,7 +27,7 @@ class WeakEffect:
     With spare instruments, Anderson and Rubin's test also rejects when the instruments disagree,
     as valid ones do if effects differ between people. It then rejects every theta, which is no
     evidence against any one. So a value is rejected only if the t test rejects it too, both with
-    and without a correction for the bias of many instruments.
+    and without a correction for the bias of many instruments. The same goes if events are few.
     """
 
     form: ReducedForm
@@ -48,15 +48,15 @@ class WeakEffect:
     def test(self, theta: float) -> Test:
         """The test that the effect is ``theta``."""
         tests = [self.form.test(self.j, theta)]
-        if self._by_t_test:
-            tests.append(least_significant(self._by_t_test, theta))
+        if self.by_t_test:
+            tests.append(least_significant(self.by_t_test, theta))
         return max(tests, key=lambda test: test.pvalue)
 
     def accepted(self, alpha: float) -> list[tuple[float, float]]:
         """Intervals, which may overlap, of the values that the test accepts."""
         intervals = list(self.anderson_rubin(alpha).intervals)
-        if self._by_t_test:
-            intervals.append(outer_limits(self._by_t_test, alpha))
+        if self.by_t_test:
+            intervals.append(outer_limits(self.by_t_test, alpha))
         return intervals
 
     def span(self, alpha: float) -> tuple[float, float]:
@@ -77,14 +77,14 @@ class WeakEffect:
         return self._shown(projected(g, self.test, self.accepted(alpha), self.estimate, self.se))
 
     @cached_property
-    def _by_t_test(self) -> list[Estimates]:
+    def by_t_test(self) -> list[Estimates]:
         """The estimates whose t tests must also reject."""
         fit = self.fit
         if not self.form.is_overidentified:  # only a t test allows for rare events
             c = critical_value(USUAL_ALPHA, fit.df)
             return [fit] if is_lengthened(fit.V[0], fit.variance_slopes, c).item() else []
         unbiased = self.form.unbiased()
-        if unbiased is None:  # Anderson and Rubin's set is then unbounded
+        if unbiased is None:  # with one error variance, Anderson and Rubin's set is then unbounded
             return [fit]
         return [fit, replace(unbiased.select([self.j]), df=fit.df)]
 

@@ -14,7 +14,7 @@ from companion.arrays import Array
 from companion.errors import IdentificationError, InputError, listing
 from companion.inference.estimates import Estimates
 from companion.inference.hypotheses import Test, critical_value, joint_test
-from companion.inference.rare_events import is_lengthened, margin_of_error, raised_variance
+from companion.inference.rare_events import is_lengthened, margins_of_error, variance_if_zero
 from companion.numerics.linear import unit_rows
 from companion.results.combinations import OwnTest, carried_over, delta_method, own_df, skewed_ratio
 from companion.results.expressions import value_and_gradient
@@ -205,7 +205,7 @@ class Result(Displayed):
             return []
         return [
             f"The interval for {listing(compress(self.names, widened))} rests on few events, so "
-            "it is longer on the side where there would be more. The p-value agrees with it."
+            "it is lengthened to where there would be more. The p-value agrees with it."
         ]
 
     @property
@@ -235,18 +235,18 @@ class Result(Displayed):
     def _inference(self, alpha: float = 0.05) -> dict[str, Array]:
         b = self.estimates
         se = self._se()
-        c = critical_value(alpha, self._df)
-        slope = self._inputs.variance_slopes  # zero but for rare events
+        slopes = self._inputs.variance_slopes  # zero but for rare events
+        below, above = margins_of_error(se**2, slopes, critical_value(alpha, self._df))
         with np.errstate(divide="ignore", invalid="ignore"):
             t = b / se
-            t_if_zero = b / np.sqrt(raised_variance(se**2, -b * slope))
+            t_if_zero = b / np.sqrt(variance_if_zero(b, se**2, slopes))
         table = {
             "estimate": b,
             "se": se,
             "statistic": t,
             "pvalue": 2 * special.stdtr(self._df, -abs(t_if_zero)),
-            "lower": b - margin_of_error(se**2, -slope, c),
-            "upper": b + margin_of_error(se**2, slope, c),
+            "lower": b - below,
+            "upper": b + above,
         }
         for at, own_test in self._own_tests.items():
             if np.isfinite(se[at]):

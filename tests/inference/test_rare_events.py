@@ -66,6 +66,13 @@ def test_a_joint_test_of_small_groups_keeps_its_size_in_any_coding():
     )
 
 
+def test_two_groups_without_events_may_differ_either_way():
+    data = without_events().assign(level=np.minimum(np.arange(2000) // 50, 2))
+    gap = cp.ols("y ~ C(level)", data).tidy().iloc[1]
+    assert gap["pvalue"] > 0.99
+    assert gap["lower"] < -0.03 < 0.03 < gap["upper"]
+
+
 def test_copies_of_a_row_in_one_cluster_are_one_event():
     data = without_events().assign(person=np.arange(2000))
     copies = cp.ols("y ~ t + x", pd.concat([data] * 5), cluster="person")

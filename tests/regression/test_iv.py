@@ -178,6 +178,18 @@ def test_instruments_that_disagree_are_no_evidence_of_an_effect(cluster):
     assert lower < fit.params["d"] < upper < lower + 5 * fit.bse["d"]
 
 
+def test_a_precise_instrument_that_two_stages_ignore_does_not_make_them_strong():
+    rng = np.random.default_rng(0)
+    z, v, e = rng.normal(size=(3, 3000))
+    group = np.arange(3000) % 3
+    spread = np.where(group == 0, 0.05, 3)
+    d = 0.03 * z * (group == 0) + spread * v
+    data = pd.DataFrame({"z": z, "group": group, "d": d, "y": d + spread * (0.8 * v + 0.3 * e)})
+    fit = cp.iv("y ~ d", data, instruments="z:C(group)", controls="C(group)")
+    assert fit.first_stage_f > 60  # the bar for three instruments is 44
+    assert fit.conf_int().loc["d", "lower"] < 1 < fit.conf_int().loc["d", "upper"]
+
+
 def sites(seed, K=40, m=100):
     """A lottery in each site, with one first stage and effects whose mean is 1."""
     rng = np.random.default_rng(seed)
