@@ -33,7 +33,7 @@ class RareEvents:
     X: Matrix
     loadings: Array
     w: Array
-    v: Array  # an estimate of it from the row alone
+    v: Array  # as each row alone estimates it
     v_slope: Array  # its derivative by the row's mean
     pooled_phi: float
 

@@ -3,6 +3,8 @@
 An average effect learns the outcome in one arm at a time, and a level's few rows there cannot
 show such a slope. Nor can any model learn it for a cluster that is held out, or for levels too
 rare to get dummies. So it joins the fixed effects, which all the rows inform.
+
+A panel gets only a warning, since a unit's own trend would absorb an effect that grows.
 """
 
 from dataclasses import replace
@@ -70,12 +72,12 @@ def _needed_slopes(
     n, p = Z.shape
     room = n / ROWS_PER_SLOPE - effects.columns.shape[1] - p
     named = effects.factors[: len(effects.factors) - len(problem.sample.absorbed)]
-    unlearnable = [_is_unlearnable(codes, problem.cluster) for codes in named]
     candidates = []
     for f, codes in enumerate(named):
         is_hidden_by_arms = by_arm and FEW_LEVELS <= codes.max() < room
         has_rows = 0 < codes.max() < n / ROWS_PER_LEVEL
-        if has_rows if unlearnable[f] else is_hidden_by_arms:
+        is_unlearnable = _is_unlearnable(codes, problem.cluster)
+        if (is_unlearnable and has_rows) or (is_hidden_by_arms and not is_unlearnable):
             candidates.append(f)
     if not candidates:
         return None
@@ -149,9 +151,8 @@ def _slopes(codes: Codes, z: Array, cluster: Codes | None) -> Array:
     If they got only its far-out rows, their line would differ wildly from fold to fold.
     """
     levels = dummies(codes).toarray()
-    if _is_unlearnable(
-        codes, cluster
-    ):  # without a fold's levels, the differences would hold the line
+    if _is_unlearnable(codes, cluster):
+        # A fold's training rows lack some levels, so even the differences would span the line.
         return np.asarray(levels * z[:, None])
     differences = levels[:, 1:] - levels[:, 1:].mean(axis=0)
     return np.asarray(differences * z.clip(-CAP, CAP)[:, None])
