@@ -115,7 +115,7 @@ def _wald_with_events(gaps: Estimates, events: RareEvents) -> Test:
     return wald(gaps.theta, variance_if_zero(gaps.theta, gaps.V, gaps.variance_slopes))
 
 
-def t_ratios(gaps: Estimates) -> Array:
+def _t_if_zero(gaps: Estimates) -> Array:
     """Each estimate over the standard error that it would have if it were truly zero."""
     variances = variance_if_zero(gaps.theta, gaps.V.diagonal(), gaps.variance_slopes)
     return gaps.theta / np.sqrt(variances)
@@ -124,7 +124,7 @@ def t_ratios(gaps: Estimates) -> Array:
 def largest_t_test(gaps: Estimates) -> Test:
     """Bonferroni's test that all q estimates are zero: q times the smallest p-value."""
     q = len(gaps.theta)
-    t = abs(t_ratios(gaps))
+    t = abs(_t_if_zero(gaps))
     pvalues = 2 * special.stdtr(gaps.degrees_of_freedom(np.eye(q)), -t)
     return Test(float(t.max()), q, min(q * float(pvalues.min()), 1.0), "max t")
 
@@ -135,7 +135,7 @@ def least_significant(fits: list[Estimates], value: float = 0) -> Test:
     if np.ptp([np.sign(gap.theta[0]) for gap in gaps]) > 0:
         return Reference(1, gaps[0].df).test(0.0)
     with np.errstate(divide="ignore", invalid="ignore"):  # an outcome may have no noise at all
-        tests = [Reference(1, gap.df).test(t_ratios(gap)[0] ** 2) for gap in gaps]
+        tests = [Reference(1, gap.df).test(_t_if_zero(gap)[0] ** 2) for gap in gaps]
     return max(tests, key=lambda test: test.pvalue)
 
 

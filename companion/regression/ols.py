@@ -139,8 +139,7 @@ def ols(
         ``"jackknife"`` is :math:`\sum_g (\hat\beta_{-g} - \hat\beta)(\hat\beta_{-g} -
         \hat\beta)'`, leaving out each row or cluster :math:`g` in turn (HC3 or CR3). Each
         interval then has its own degrees of freedom, Satterthwaite's, given in ``df``. If the
-        outcome is yes or no, or usually zero, an interval that rests on few events is lengthened
-        on one side.
+        outcome is yes or no, or usually zero, an interval that rests on few events is lengthened.
         ``"robust"`` is Stata's sandwich (HC1 or CR1), and ``"classical"`` assumes one variance.
     cluster
         A column of labels. Errors may be correlated among rows that share one.
@@ -238,7 +237,7 @@ class OLSResult(IndexResult):
         """X'b for the fitted rows or for ``data``. ``se=True`` adds errors and 95% intervals.
 
         Absorbed effects are added in. A level that the fit never saw gives NaN. The intervals
-        make no allowance for rare events, as those of ``average_prediction`` do.
+        make no allowance for rare events. Those of ``average_prediction`` do.
         """
         if not self._absorbed:
             return self._indices.predict(identity, data, se)

@@ -104,11 +104,12 @@ class ReducedForm:
         return invert(lambda theta: self._statistic(j, theta) <= critical, edges, estimate)
 
     def unbiased(self) -> Estimates | None:
-        """Two-stage least squares without the leading bias that spare instruments give it.
+        r"""Two-stage least squares without the leading bias of spare instruments (Chapter 13).
 
-        The estimate solves S_DD theta = S_DY, where S = Pi' Z'Z Pi. The noise in Pi adds to S on
-        average, and the spare instruments' share of that is taken out. None if the first stage is
-        no stronger than this noise.
+        The estimate solves :math:`S_{DD}\,\theta = S_{DY}`, where :math:`S = \Pi' Z'Z \Pi` and
+        :math:`\Pi` holds the instruments' slopes for Y and D. Their noise adds to S on average, and
+        the spare instruments' share of that is taken out. None if the first stage is no stronger
+        than this noise.
         """
         L, m = self.Pi.shape
         spare = (self.restrictions - 1) / L
